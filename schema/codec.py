@@ -1,0 +1,112 @@
+"""turnlog's own JSON, and the one rule by which any Python value becomes JSON."""
+
+import dataclasses
+from collections.abc import Mapping, Set
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from .errors import InvalidInput, LimitExceeded
+from .timestamp import Timestamp
+
+MAX_EVENT_BYTES = 32 * 1024 * 1024
+MAX_NESTING = 200
+
+T = TypeVar("T")
+
+
+def _to_builtin(value: object) -> object:
+    if type(value) is Timestamp:
+        return value.text
+    if isinstance(value, str):
+        return str.__str__(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if model_dump := getattr(value, "model_dump", None):
+        return model_dump()
+    raise InvalidInput(f"A value of type {type(value).__name__} cannot be stored as JSON.")
+
+
+encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+encode_sorted = msgspec.json.Encoder(enc_hook=_to_builtin, order="deterministic").encode
+
+
+def stored_decoder(kind: type[T]) -> "msgspec.json.Decoder[T]":
+    """A decoder for JSON that turnlog wrote, whose timestamps need no parsing."""
+    return msgspec.json.Decoder(kind, dec_hook=_stored_timestamp)
+
+
+def _stored_timestamp(_: type, text: object) -> Timestamp:
+    if type(text) is str and len(text) == 30 and text[29] == "Z":
+        return Timestamp(text)
+    return Timestamp.of(text)  # pyright: ignore[reportArgumentType]
+
+
+class Normalizer(Generic[T]):
+    """Turns a caller's value into JSON that every reader can load, or refuses it."""
+
+    def __init__(self, kind: type[T], noun: str) -> None:
+        self._decode = stored_decoder(kind).decode
+        self._noun = noun
+
+    def __call__(self, value: T) -> T:
+        """The value as readers will see it. It shares nothing with the caller's."""
+        try:
+            try:
+                data = encode(value)
+            except (UnicodeEncodeError, TypeError):
+                data = encode(_mend(value))
+            if len(data) > MAX_EVENT_BYTES:
+                raise LimitExceeded(
+                    f"The {self._noun} is {len(data):,} bytes as JSON; the limit is 32 MiB."
+                )
+            if data.count(b"{") + data.count(b"[") > MAX_NESTING:
+                check_nesting(msgspec.json.decode(data))
+            # Structs check no types when they are built, so this is where a wrong one shows.
+            return self._decode(data)
+        except RecursionError as error:
+            raise _too_deep() from error
+        except InvalidInput:
+            raise
+        except (ValueError, TypeError) as error:
+            raise InvalidInput(f"The {self._noun} is not valid: {error}") from error
+
+
+def check_nesting(value: object) -> None:
+    """Raise `LimitExceeded` if decoded JSON is nested deeper than the limit."""
+    level: Any = [value]
+    for _ in range(MAX_NESTING + 1):
+        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not inner:
+            return
+        level = chain.from_iterable(inner)
+    raise _too_deep()
+
+
+def _too_deep() -> LimitExceeded:
+    return LimitExceeded(f"Values may be nested at most {MAX_NESTING} deep.")
+
+
+def _mend(value: Any) -> Any:
+    """Replace what the encoder refuses: lone surrogates, and keys that are not text."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, Mapping):
+        return {_mend_key(key): _mend(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set):
+        return [_mend(item) for item in value]
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **_mend(msgspec.structs.asdict(value)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _mend(dataclasses.asdict(value))
+    if hasattr(value, "model_dump"):
+        return _mend(value.model_dump())
+    return value
+
+
+def _mend_key(key: object) -> object:
+    return encode(key).decode() if key is None or isinstance(key, bool | tuple) else _mend(key)

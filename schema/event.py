@@ -1,0 +1,174 @@
+"""The event: one step of an agent session."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Literal, Self
+
+from msgspec import field
+from msgspec.structs import replace
+
+from .content import Content, Model, Part, ToolCall, ToolResult
+from .timestamp import Timestamp
+
+Dialect = Literal["adk", "adk-rust"]
+
+_PROGRESS_STREAM = "adk.tool_progress.stream"
+_PROGRESS_CALL_ID = "adk.tool_progress.call_id"
+
+
+def new_id() -> str:
+    """128 random bits, as text."""
+    return os.urandom(16).hex()
+
+
+class Usage(Model, frozen=True, kw_only=True):
+    prompt_token_count: int | None = None
+    candidates_token_count: int | None = None
+    total_token_count: int | None = None
+    extra: dict[str, Any] | None = None
+
+
+class Compaction(Model, frozen=True, kw_only=True):
+    """A summary that stands for the events between two times, both included."""
+
+    start_timestamp: Timestamp
+    end_timestamp: Timestamp
+    compacted_content: Content
+    extra: dict[str, Any] | None = None
+
+
+class EventActions(Model, frozen=True, kw_only=True):
+    """What an event does, beside what it says."""
+
+    state_delta: dict[str, Any] = field(default_factory=dict)
+    artifact_delta: dict[str, int] = field(default_factory=dict)
+    skip_summarization: bool = False
+    transfer_to_agent: str | None = None
+    escalate: bool = False
+    compaction: Compaction | None = None
+    rewind_before_invocation_id: str | None = None
+    extra: dict[str, Any] | None = None
+
+
+class LlmResponse(Model, frozen=True, kw_only=True):
+    """The fields of an event that come from the model."""
+
+    content: Content | None = None
+    usage_metadata: Usage | None = None
+    finish_reason: str | None = None
+    partial: bool = False
+    turn_complete: bool = False
+    interrupted: bool = False
+    error_code: str | None = None
+    error_message: str | None = None
+    interaction_id: str | None = None
+
+
+class Event(LlmResponse, frozen=True, kw_only=True):
+    """One step of a session. An empty `id` and a missing `timestamp` are filled in on append.
+
+    An event with `partial` set is a chunk: viewers get it, history does not.
+    """
+
+    id: str = ""
+    timestamp: Timestamp | None = None
+    invocation_id: str = ""
+    branch: str = ""
+    author: str = ""
+    actions: EventActions = field(default_factory=EventActions)
+    long_running_tool_ids: tuple[str, ...] = ()
+    llm_request: str | None = None
+    provider_metadata: dict[str, str] = field(default_factory=dict)
+    dialect: Dialect | None = None
+    extra: dict[str, Any] | None = None
+
+    @classmethod
+    def new(cls, invocation_id: str, **fields: Any) -> Self:
+        """An event with a new id, timed now."""
+        return cls.with_id(new_id(), invocation_id, **fields)
+
+    @classmethod
+    def with_id(cls, id: str, invocation_id: str, **fields: Any) -> Self:
+        """An event with a given id, which the chunks of one response share."""
+        fields.setdefault("timestamp", Timestamp.now())
+        return cls(id=id, invocation_id=invocation_id, **fields)
+
+    @classmethod
+    def message(
+        cls,
+        author: str,
+        text: str,
+        *,
+        state_delta: dict[str, Any] | None = None,
+        invocation_id: str = "",
+        partial: bool = False,
+    ) -> Self:
+        """Text from `"user"` or from an agent."""
+        return cls(
+            id=new_id(),
+            timestamp=Timestamp.now(),
+            invocation_id=invocation_id,
+            author=author,
+            content=Content(role="user" if author == "user" else "model", parts=(Part(text=text),)),
+            partial=partial,
+            actions=EventActions(state_delta=state_delta or {}),
+        )
+
+    @classmethod
+    def tool_progress(
+        cls, invocation_id: str, author: str, call_id: str, stream: str, chunk: str
+    ) -> Self:
+        """A chunk of a running tool's output, on a stream such as `"stdout"`."""
+        return cls.new(
+            invocation_id,
+            author=author,
+            content=Content(role="tool", parts=(Part(text=chunk),)),
+            partial=True,
+            provider_metadata={_PROGRESS_STREAM: stream, _PROGRESS_CALL_ID: call_id},
+        )
+
+    def with_content(self, content: Content | None) -> Self:
+        return replace(self, content=content)
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields changed."""
+        return replace(self, **fields)
+
+    @property
+    def llm_response(self) -> LlmResponse:
+        return LlmResponse(**{name: getattr(self, name) for name in LlmResponse.__struct_fields__})
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.content.parts if self.content else ()
+
+    @property
+    def text(self) -> str:
+        """All text parts, joined. Thinking is not text."""
+        return "".join(part.text for part in self.parts if part.text)
+
+    def tool_calls(self) -> list[ToolCall]:
+        return [part.function_call for part in self.parts if part.function_call]
+
+    def tool_results(self) -> list[ToolResult]:
+        return [part.function_response for part in self.parts if part.function_response]
+
+    def tool_progress_stream(self) -> str | None:
+        """The name of the stream, if this is a chunk of tool output."""
+        return self.provider_metadata.get(_PROGRESS_STREAM)
+
+    def tool_progress_call_id(self) -> str | None:
+        """The call that this chunk of tool output belongs to."""
+        return self.provider_metadata.get(_PROGRESS_CALL_ID)
+
+    def function_call_ids(self) -> list[str]:
+        """The id of each call, or the tool's name where it has none."""
+        return [call.name if call.call_id is None else call.call_id for call in self.tool_calls()]
+
+    def is_final_response(self) -> bool:
+        """Whether the agent has nothing more to do before the user answers."""
+        if self.actions.skip_summarization or self.long_running_tool_ids:
+            return True
+        ends_in_code_result = bool(self.parts and self.parts[-1].code_execution_result)
+        return not (self.partial or self.tool_calls() or self.tool_results() or ends_in_code_result)

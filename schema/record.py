@@ -1,0 +1,155 @@
+"""Records: the changes that the log holds, and the cursors that point at them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from .codec import encode, stored_decoder
+from .content import Content, Model, Part
+from .errors import InvalidInput
+from .event import Event
+from .key import SessionKey
+from .state import Write, writes_of
+from .timestamp import Timestamp
+
+Kind = Literal["created", "event", "chunk", "deleted", "reset"]
+
+_ABSENT = Raw()
+_CURSOR = re.compile(r"(\d{1,15})\.(\d{1,15})\.(\d{1,15})\.(\d{1,15})(?:\.(\d{1,19}-\d{1,19}))?")
+
+
+class Cursor(NamedTuple):
+    """A place in a session: just after one record, or after a chunk that followed it."""
+
+    incarnation: int = 0
+    seq: int = 0
+    position: int = 0
+    epoch: int = 0
+    chunk: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Cursor:
+        match = _CURSOR.fullmatch(text) if isinstance(text, str) and text.isascii() else None
+        if not match:
+            raise InvalidInput(f"{text!r:.80} is not a cursor: pass one that a record carried.")
+        incarnation, seq, position, epoch, chunk = match.groups("")
+        return cls(int(incarnation), int(seq), int(position), int(epoch), chunk)
+
+
+class _Placed(Model, frozen=True, kw_only=True):
+    """Where a record stands. A chunk carries the numbers of the record before it."""
+
+    kind: Kind
+    key: SessionKey
+    seq: int
+    incarnation: int = 0
+    """Tells apart sessions that had one id: the position at which this one was created."""
+    position: int = 0
+    """Counts the records of the session's partition."""
+    epoch: int = 0
+    """The life of Redis in which the position was given out."""
+    chunk: str = ""
+    """Orders the chunks that follow one record."""
+    appended_us: int = 0
+    """When Redis took the record, in microseconds since 1970."""
+
+    @property
+    def cursor(self) -> str:
+        """Opaque text from which a viewer resumes."""
+        cursor = f"{self.incarnation}.{self.seq}.{self.position}.{self.epoch}"
+        return f"{cursor}.{self.chunk}" if self.chunk else cursor
+
+    @property
+    def place(self) -> Cursor:
+        return Cursor(self.incarnation, self.seq, self.position, self.epoch, self.chunk)
+
+
+class Record(_Placed, frozen=True, kw_only=True):
+    """One change to a session.
+
+    `created` (seq 0) carries the first `state`; `event` (seq 1, 2, …) and `chunk` carry an
+    `event`. Only viewers get a `reset`: it says to forget the session, which then follows again.
+    """
+
+    event: Event | None = None
+    earlier: tuple[Part, ...] = ()
+    """What adk-rust streamed before closing with an event that holds only the last piece."""
+    state: dict[str, Any] | None = None
+    fingerprints: str = ""
+    """The digests by which a repeat of this record is known."""
+    app_version: int = 0
+    """Orders this record's `app:` keys among those of all partitions."""
+
+    @property
+    def appended_at(self) -> Timestamp:
+        return Timestamp.from_ns(self.appended_us * 1000)
+
+    @property
+    def timestamp(self) -> Timestamp:
+        """The event's own time; without an event, the time of the append."""
+        return (self.event and self.event.timestamp) or self.appended_at
+
+    def writes(self) -> Iterable[Write]:
+        """What this record sets. State is these writes, folded in order."""
+        if self.kind == "event" and self.event:
+            return writes_of(self.event.actions.state_delta, self.event.actions.artifact_delta)
+        return writes_of(self.state, {}) if self.state else ()
+
+    def whole_event(self) -> Event | None:
+        """The event with its earlier text put back: the one to show, or to give to a model."""
+        if not (self.event and self.earlier):
+            return self.event
+        content = self.event.content or Content(role="model")
+        return self.event.with_content(replace(content, parts=self.earlier + content.parts))
+
+
+class RecordHeader(_Placed, frozen=True, kw_only=True):
+    """A record with its payloads left as JSON, to be passed on without decoding them."""
+
+    event: Raw = _ABSENT
+    earlier: Raw = _ABSENT
+    state: Raw = _ABSENT
+
+
+class _Frame(msgspec.Struct, omit_defaults=True, gc=False):
+    kind: Kind
+    key: SessionKey
+    seq: int
+    cursor: str
+    event: Raw = _ABSENT
+    earlier: Raw = _ABSENT
+    state: Raw = _ABSENT
+
+
+decode_record = stored_decoder(Record).decode
+_decode_header = stored_decoder(RecordHeader).decode
+
+
+class RawRecord:
+    """A stored record on its way to viewers. However many there are, it is encoded once."""
+
+    __slots__ = ("_frame", "data", "header")
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.header = _decode_header(data)
+        self._frame = b""
+
+    def decode(self) -> Record:
+        return decode_record(self.data)
+
+    @property
+    def frame(self) -> bytes:
+        """What programs are sent: one line of JSON with `kind`, `key`, `seq` and `cursor`."""
+        if not self._frame:
+            h = self.header
+            self._frame = encode(
+                _Frame(h.kind, h.key, h.seq, h.cursor, h.event, h.earlier, h.state)
+            )
+        return self._frame

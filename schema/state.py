@@ -1,0 +1,43 @@
+"""The state rules: which keys belong to whom, and how deltas fold."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from .errors import LimitExceeded
+
+MAX_STATE_KEY_BYTES = 1024
+
+Scope = Literal["session", "user", "app", "artifact"]
+"""Who owns a value. A session's artifact versions are kept as its state is, in their own scope."""
+
+Write = tuple[Scope, str, Any]
+
+
+def is_temp(key: object) -> bool:
+    return isinstance(key, str) and key.startswith("temp:")
+
+
+def scope_of(key: str) -> Scope:
+    if key.startswith("user:"):
+        return "user"
+    return "app" if key.startswith("app:") else "session"
+
+
+def without_temp(delta: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in delta.items() if not is_temp(key)}
+
+
+def writes_of(state_delta: Mapping[str, Any], artifact_delta: Mapping[str, int]) -> Iterator[Write]:
+    """Each value that two deltas set. A write replaces the whole value, and null is a value."""
+    for key, value in state_delta.items():
+        yield scope_of(key), key, value
+    for name, version in artifact_delta.items():
+        yield "artifact", name, version
+
+
+def check_state_key(key: str) -> None:
+    """Keys are indexed, and PostgreSQL limits the size of an index entry."""
+    if len(key) * 4 > MAX_STATE_KEY_BYTES and len(key.encode()) > MAX_STATE_KEY_BYTES:
+        raise LimitExceeded(
+            f"The key {key!r:.60}… is longer than the limit of {MAX_STATE_KEY_BYTES:,} bytes."
+        )
