@@ -1,6 +1,18 @@
 """Events, records, codecs, state rules and errors. Nothing here does I/O."""
 
-from .content import Code, CodeResult, Content, FileData, InlineData, Part, ToolCall, ToolResult
+from .calls import CallTracker, Exchange
+from .content import (
+    Code,
+    CodeResult,
+    Content,
+    FileData,
+    InlineData,
+    Part,
+    PartKind,
+    Resource,
+    ToolCall,
+    ToolResult,
+)
 from .errors import (
     BusFull,
     Conflict,
@@ -14,21 +26,34 @@ from .errors import (
     TurnlogError,
     Unavailable,
 )
-from .event import Compaction, Dialect, Event, EventActions, LlmResponse, Usage
+from .event import (
+    Compaction,
+    ConfirmationRequest,
+    Dialect,
+    Event,
+    EventActions,
+    LlmResponse,
+    ToolConfirmation,
+    Usage,
+)
 from .key import SessionKey
 from .record import Record
 from .timestamp import Timestamp
+from .views import active_events, artifact_versions, conversation, earlier_parts, open_calls
 
 __all__ = [
     "BusFull",
+    "CallTracker",
     "Code",
     "CodeResult",
     "Compaction",
+    "ConfirmationRequest",
     "Conflict",
     "Content",
     "Dialect",
     "Event",
     "EventActions",
+    "Exchange",
     "FileData",
     "InlineData",
     "InvalidInput",
@@ -38,14 +63,22 @@ __all__ = [
     "Misconfigured",
     "OutcomeUnknown",
     "Part",
+    "PartKind",
     "Record",
+    "Resource",
     "SessionExists",
     "SessionKey",
     "SessionNotFound",
     "Timestamp",
     "ToolCall",
+    "ToolConfirmation",
     "ToolResult",
     "TurnlogError",
     "Unavailable",
     "Usage",
+    "active_events",
+    "artifact_versions",
+    "conversation",
+    "earlier_parts",
+    "open_calls",
 ]

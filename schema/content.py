@@ -1,8 +1,27 @@
-"""What an event says: its content and the typed parts of it."""
+"""What an event says: its content and the typed parts of it.
 
-from typing import Any
+Every `extra` holds, as JSON, the fields that only one dialect has and those that none knows.
+"""
+
+from typing import Any, Literal, get_args
 
 import msgspec
+
+PartKind = Literal[
+    "function_call",
+    "function_response",
+    "executable_code",
+    "code_execution_result",
+    "inline_data",
+    "file_data",
+    "resource",
+    "server_tool_call",
+    "server_tool_response",
+    "thinking",
+    "text",
+    "other",
+]
+_MEMBERS: tuple[PartKind, ...] = get_args(PartKind)[:-1]
 
 
 class Model(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -18,6 +37,16 @@ class InlineData(Model, frozen=True, kw_only=True):
 class FileData(Model, frozen=True, kw_only=True):
     mime_type: str | None = None
     file_uri: str | None = None
+    extra: dict[str, Any] | None = None
+
+
+class Resource(Model, frozen=True, kw_only=True):
+    """A document that is named by its URI and carried along, as text or as bytes."""
+
+    uri: str = ""
+    mime_type: str | None = None
+    text: str | None = None
+    data: bytes | None = None
     extra: dict[str, Any] | None = None
 
 
@@ -59,7 +88,18 @@ class Part(Model, frozen=True, kw_only=True):
     function_response: ToolResult | None = None
     executable_code: Code | None = None
     code_execution_result: CodeResult | None = None
+    resource: Resource | None = None
+    server_tool_call: Any = None
+    server_tool_response: Any = None
     extra: dict[str, Any] | None = None
+
+    @property
+    def kind(self) -> PartKind:
+        """The member that is set. Of several, the first in the order of `PartKind`."""
+        for member in _MEMBERS:
+            if getattr(self, member) is not None:
+                return member
+        return "other"
 
 
 class Content(Model, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ from .content import Content, Model, Part, ToolCall, ToolResult
 from .timestamp import Timestamp
 
 Dialect = Literal["adk", "adk-rust"]
+Route = bool | int | str | tuple[bool | int | str, ...]
 
 _PROGRESS_STREAM = "adk.tool_progress.stream"
 _PROGRESS_CALL_ID = "adk.tool_progress.call_id"
@@ -26,6 +27,12 @@ class Usage(Model, frozen=True, kw_only=True):
     prompt_token_count: int | None = None
     candidates_token_count: int | None = None
     total_token_count: int | None = None
+    thinking_token_count: int | None = None
+    cache_read_input_token_count: int | None = None
+    cache_creation_input_token_count: int | None = None
+    audio_input_token_count: int | None = None
+    audio_output_token_count: int | None = None
+    cost: float | None = None
     extra: dict[str, Any] | None = None
 
 
@@ -38,6 +45,24 @@ class Compaction(Model, frozen=True, kw_only=True):
     extra: dict[str, Any] | None = None
 
 
+class ToolConfirmation(Model, frozen=True, kw_only=True):
+    """A call that waits for a person's decision, as adk-rust asks for one."""
+
+    tool_name: str = ""
+    call_id: str | None = None
+    args: Any = None
+    extra: dict[str, Any] | None = None
+
+
+class ConfirmationRequest(Model, frozen=True, kw_only=True):
+    """What google-adk asks a person about one call."""
+
+    hint: str = ""
+    confirmed: bool = False
+    payload: Any = None
+    extra: dict[str, Any] | None = None
+
+
 class EventActions(Model, frozen=True, kw_only=True):
     """What an event does, beside what it says."""
 
@@ -46,7 +71,12 @@ class EventActions(Model, frozen=True, kw_only=True):
     skip_summarization: bool = False
     transfer_to_agent: str | None = None
     escalate: bool = False
+    tool_confirmation: ToolConfirmation | None = None
+    tool_confirmation_decision: Literal["approve", "deny"] | None = None
+    requested_tool_confirmations: dict[str, ConfirmationRequest] | None = None
+    """By call id."""
     compaction: Compaction | None = None
+    route: Route | None = None
     rewind_before_invocation_id: str | None = None
     extra: dict[str, Any] | None = None
 
@@ -57,6 +87,7 @@ class LlmResponse(Model, frozen=True, kw_only=True):
     content: Content | None = None
     usage_metadata: Usage | None = None
     finish_reason: str | None = None
+    """Spelled as google-adk does: `STOP`, `MAX_TOKENS`, `SAFETY` and so on."""
     partial: bool = False
     turn_complete: bool = False
     interrupted: bool = False
@@ -80,7 +111,9 @@ class Event(LlmResponse, frozen=True, kw_only=True):
     long_running_tool_ids: tuple[str, ...] = ()
     llm_request: str | None = None
     provider_metadata: dict[str, str] = field(default_factory=dict)
+    """adk-rust's `event_metadata`."""
     dialect: Dialect | None = None
+    """The foreign dialect that the event was read from."""
     extra: dict[str, Any] | None = None
 
     @classmethod
