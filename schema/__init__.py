@@ -13,6 +13,7 @@ from .content import (
     ToolCall,
     ToolResult,
 )
+from .dialects import adk_event, decode_event, encode_event
 from .errors import (
     BusFull,
     Conflict,
@@ -77,8 +78,11 @@ __all__ = [
     "Unavailable",
     "Usage",
     "active_events",
+    "adk_event",
     "artifact_versions",
     "conversation",
+    "decode_event",
     "earlier_parts",
+    "encode_event",
     "open_calls",
 ]

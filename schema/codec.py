@@ -76,10 +76,10 @@ class Normalizer(Generic[T]):
             raise InvalidInput(f"The {self._noun} is not valid: {error}") from error
 
 
-def check_nesting(value: object) -> None:
-    """Raise `LimitExceeded` if decoded JSON is nested deeper than the limit."""
+def check_nesting(value: object, *, wrapping: int = 0) -> None:
+    """Raise `LimitExceeded` if decoded JSON, less `wrapping` outer levels, is nested too deep."""
     level: Any = [value]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(wrapping + MAX_NESTING + 1):
         inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
         if not inner:
             return
@@ -103,8 +103,8 @@ def _mend(value: Any) -> Any:
         return msgspec.structs.replace(value, **_mend(msgspec.structs.asdict(value)))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _mend(dataclasses.asdict(value))
-    if hasattr(value, "model_dump"):
-        return _mend(value.model_dump())
+    if model_dump := getattr(value, "model_dump", None):
+        return _mend(model_dump())
     return value
 
 

@@ -44,6 +44,10 @@ class Timestamp:
     @classmethod
     def of(cls, value: Timestamp | datetime | str | float) -> Timestamp:
         """Read a `datetime` with a zone, RFC 3339 text, or Unix seconds or milliseconds."""
+        if type(value) is float and 1e8 <= value < _FIRST_MILLISECOND:
+            # Every event from google-adk comes this way. Such a float prints with no exponent.
+            seconds, _, fraction = repr(value).partition(".")
+            return cls(f"{_format_second(int(seconds))}.{fraction.ljust(9, '0')}Z")
         if isinstance(value, Timestamp):
             return value
         try:
@@ -65,9 +69,8 @@ class Timestamp:
     @property
     def ns(self) -> int:
         """Nanoseconds since 1970."""
-        minute = datetime.fromisoformat(f"{self.text[:16]}Z")
-        seconds = (minute - _EPOCH) // timedelta(seconds=1) + int(self.text[17:19])
-        return seconds * _NS + int(self.text[20:29])
+        text = self.text
+        return (_seconds_at_minute(text[:16]) + int(text[17:19])) * _NS + int(text[20:29])
 
     @property
     def seconds(self) -> float:
@@ -97,3 +100,8 @@ class Timestamp:
 @lru_cache(maxsize=64)
 def _format_second(seconds: int) -> str:
     return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+
+
+@lru_cache(maxsize=64)
+def _seconds_at_minute(minute: str) -> int:
+    return (datetime.fromisoformat(f"{minute}Z") - _EPOCH) // timedelta(seconds=1)

@@ -1,0 +1,7 @@
+"""Events as JSON: turnlog's own, google-adk's and adk-rust's."""
+
+from .adk_writing import adk_event
+from .parsing import parse_json
+from .translate import decode_event, encode_event
+
+__all__ = ["adk_event", "decode_event", "encode_event", "parse_json"]

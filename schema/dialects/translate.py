@@ -1,0 +1,81 @@
+"""The two ways in and out: any dialect's JSON to an event, and an event to any dialect's."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from ..codec import Normalizer, encode
+from ..errors import InvalidInput
+from ..event import Dialect, Event
+from ..timestamp import Timestamp
+from .adk_writing import write_adk
+from .parsing import as_bytes, may_be_too_deep, parse_json
+from .reading import ADK, NATIVE
+from .recognizing import dialect_of
+from .remainder import read_adk
+from .rust_reading import RUST
+from .rust_writing import write_rust
+from .values import Mismatch, describe
+
+_EVENT_KEYS = frozenset({*ADK.fields, *RUST.fields})
+_WRITERS: dict[Dialect | None, Callable[[Event], object]] = {
+    None: lambda event: event,
+    "adk": lambda event: write_adk(event, unknown_in_place=event.dialect == "adk"),
+    "adk-rust": write_rust,
+}
+
+_decode_native = msgspec.json.Decoder(Event, dec_hook=lambda _, text: Timestamp.of(text)).decode
+_normalize_event = Normalizer(Event, "event")
+_normalize_values = Normalizer(object, "event")
+
+
+def decode_event(data: bytes | str | Mapping[str, Any]) -> Event:
+    """Read one event in any dialect, from JSON text or parsed JSON, or raise `InvalidInput`."""
+    text = _as_text(data)
+    if b'"timestamp":"' in text and (event := _as_turnlog_wrote_it(text)):
+        return event
+    value = parse_json(text)
+    if type(value) is not dict:
+        raise InvalidInput(f"An event must be a JSON object, not {describe(value)}.")
+    if _EVENT_KEYS.isdisjoint(value):
+        raise InvalidInput(
+            "This object is no event: it has no author, content or other field of one."
+        )
+    dialect = dialect_of(value)
+    try:
+        if dialect == "adk":
+            return read_adk(value)
+        return RUST.read(value, dialect=dialect) if dialect else NATIVE.read(value)
+    except Mismatch as mismatch:
+        raise InvalidInput(str(mismatch)) from None
+
+
+def encode_event(event: Event, dialect: Dialect | None = None) -> bytes:
+    """One line of JSON, in turnlog's dialect unless another is named."""
+    if dialect not in _WRITERS:
+        raise InvalidInput(f"{dialect!r:.60} is no dialect: use 'adk', 'adk-rust' or None.")
+    write = _WRITERS[dialect]
+    try:
+        return encode(write(event))
+    except (ValueError, TypeError, AttributeError, RecursionError, Mismatch):
+        # The event was built by hand and never appended. This mends it, or names its fault.
+        return encode(write(_normalize_event(event)))
+
+
+def _as_text(data: object) -> bytes:
+    if isinstance(data, str | bytes | bytearray | memoryview):
+        return as_bytes(data)
+    try:
+        return encode(data)
+    except (ValueError, TypeError, RecursionError):
+        return encode(_normalize_values(data))
+
+
+def _as_turnlog_wrote_it(text: bytes) -> Event | None:
+    """msgspec skips unknown fields, so its result counts only if it encodes to the same text."""
+    try:
+        event = _decode_native(text)
+    except (ValueError, RecursionError):
+        return None
+    return event if not may_be_too_deep(text) and encode(event) == text.rstrip() else None
