@@ -21,6 +21,9 @@ def _to_builtin(value: object) -> object:
         return value.text
     if isinstance(value, str):
         return str.__str__(value)
+    if value is None or isinstance(value, bool | tuple):
+        # These come here only as keys, which JSON wants as text.
+        return encode(value).decode()
     for number in (int, float):
         if isinstance(value, number):
             return number(value)
@@ -92,13 +95,13 @@ def _too_deep() -> LimitExceeded:
 
 
 def _mend(value: Any) -> Any:
-    """Replace what the encoder refuses: lone surrogates, and keys that are not text."""
+    """Replace the lone surrogates that the encoder refuses."""
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, Mapping):
-        return {_mend_key(key): _mend(item) for key, item in value.items()}
+        return {_mend(key): _mend(item) for key, item in value.items()}
     if isinstance(value, list | tuple | Set):
-        return [_mend(item) for item in value]
+        return tuple(_mend(item) for item in value)
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.replace(value, **_mend(msgspec.structs.asdict(value)))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -106,7 +109,3 @@ def _mend(value: Any) -> Any:
     if model_dump := getattr(value, "model_dump", None):
         return _mend(model_dump())
     return value
-
-
-def _mend_key(key: object) -> object:
-    return encode(key).decode() if key is None or isinstance(key, bool | tuple) else _mend(key)

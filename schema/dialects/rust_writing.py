@@ -140,8 +140,11 @@ class _Writer:
             yield {"resource": self.resource(part.resource)}
 
     def resource(self, resource: Resource) -> Json:
-        body = present(text=resource.text, data=None if resource.data is None else [*resource.data])
-        optional = present(mime_type=resource.mime_type) | (body or {"text": ""})
+        optional = present(mime_type=resource.mime_type)
+        if resource.text is not None or resource.data is None:
+            optional["text"] = resource.text or ""
+        if resource.data is not None and (resource.text is None or self.from_rust):
+            optional["data"] = list(resource.data)
         return self.object(resource.extra, uri=resource.uri, **optional)
 
 

@@ -1,7 +1,7 @@
 """The two ways in and out: any dialect's JSON to an event, and an event to any dialect's."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -27,7 +27,7 @@ _WRITERS: dict[Dialect | None, Callable[[Event], object]] = {
 
 _decode_native = msgspec.json.Decoder(Event, dec_hook=lambda _, text: Timestamp.of(text)).decode
 _normalize_event = Normalizer(Event, "event")
-_normalize_values = Normalizer(object, "event")
+_normalize_values = Normalizer(cast(type, Any), "event")
 
 
 def decode_event(data: bytes | str | Mapping[str, Any]) -> Event:
