@@ -1,0 +1,1 @@
+"""Everything that touches Redis. Users go through `turnlog.sessions`."""

@@ -1,0 +1,5 @@
+"""The consumers of the log: the session consumer and the sinks."""
+
+from .session import consume_sessions
+
+__all__ = ["consume_sessions"]

@@ -1,0 +1,1 @@
+"""Everything that touches SQL. Users go through `turnlog.sessions`."""

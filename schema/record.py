@@ -41,6 +41,11 @@ class Cursor(NamedTuple):
         incarnation, seq, position, epoch, chunk = match.groups("")
         return cls(int(incarnation), int(seq), int(position), int(epoch), chunk)
 
+    @property
+    def text(self) -> str:
+        record = f"{self.incarnation}.{self.seq}.{self.position}.{self.epoch}"
+        return f"{record}.{self.chunk}" if self.chunk else record
+
 
 class _Placed(Model, frozen=True, kw_only=True):
     """Where a record stands. A chunk carries the numbers of the record before it."""
@@ -62,8 +67,7 @@ class _Placed(Model, frozen=True, kw_only=True):
     @property
     def cursor(self) -> str:
         """Opaque text from which a viewer resumes."""
-        cursor = f"{self.incarnation}.{self.seq}.{self.position}.{self.epoch}"
-        return f"{cursor}.{self.chunk}" if self.chunk else cursor
+        return self.place.text
 
     @property
     def place(self) -> Cursor:
@@ -81,8 +85,6 @@ class Record(_Placed, frozen=True, kw_only=True):
     earlier: tuple[Part, ...] = ()
     """What adk-rust streamed before closing with an event that holds only the last piece."""
     state: dict[str, Any] | None = None
-    fingerprints: str = ""
-    """The digests by which a repeat of this record is known."""
     app_version: int = 0
     """Orders this record's `app:` keys among those of all partitions."""
 
@@ -109,6 +111,13 @@ class Record(_Placed, frozen=True, kw_only=True):
         return self.event.with_content(replace(content, parts=self.earlier + content.parts))
 
 
+class StoredRecord(Record, frozen=True, kw_only=True):
+    """A record with all that is stored of it."""
+
+    fingerprints: str = ""
+    """The digests by which a repeat of this record is known."""
+
+
 class RecordHeader(_Placed, frozen=True, kw_only=True):
     """A record with its payloads left as JSON, to be passed on without decoding them."""
 
@@ -128,6 +137,7 @@ class _Frame(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 decode_record = stored_decoder(Record).decode
+decode_stored_record = stored_decoder(StoredRecord).decode
 _decode_header = stored_decoder(RecordHeader).decode
 
 

@@ -1,0 +1,90 @@
+"""The bus: one deployment's partitions on a Redis server."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from ..schema import LeaseLost, Misconfigured, SessionKey, Unavailable
+from .keys import SessionKeys, partition_keys, session_keys
+from .server import Refusal, Server
+
+_MAX_RECOVERIES = 5
+
+
+BeginEpoch = Callable[[int], Awaitable[tuple[int, int, str]]]
+"""Fences a partition's session consumer; returns a new epoch, and history's position and mark."""
+
+
+async def deployment_on(server: Server) -> str | None:
+    """The deployment that has used this Redis, if any. Recovery starts at partition 0."""
+    deployment = await server.command("HGET", partition_keys(0).meta, "deployment")
+    return deployment and deployment.decode()
+
+
+def foreign_bus(server: Server) -> Misconfigured:
+    return Misconfigured(
+        f"Redis at {server.name} belongs to a deployment with another history. "
+        "Name that history, or give this one a Redis database of its own."
+    )
+
+
+class Bus:
+    """Runs scripts on partitions that agree with history.
+
+    Redis may restart, fail over or be emptied at any moment. Scripts notice and refuse to run;
+    the bus then recovers the partitions from history and calls again.
+    """
+
+    def __init__(
+        self, server: Server, deployment: str, partitions: int, begin_epoch: BeginEpoch
+    ) -> None:
+        self.server = server
+        self.partitions = partitions
+        self._deployment = deployment
+        self._begin_epoch = begin_epoch
+        self._recovering = asyncio.Lock()
+        self._recoveries = 0
+
+    def keys(self, key: SessionKey) -> SessionKeys:
+        return session_keys(self.partitions, key)
+
+    async def run(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
+        for _ in range(_MAX_RECOVERIES):
+            recoveries = self._recoveries
+            try:
+                return await self._run_once(script, keys, *args)
+            except Refusal:
+                async with self._recovering:
+                    if recoveries == self._recoveries:
+                        await self.recover()
+        raise Unavailable(f"Redis at {self.server.name} keeps restarting or failing over.")
+
+    async def recover(self) -> None:
+        """Check every partition against history, unless that was done in this life of Redis."""
+        await self.server.guarantees()
+        for partition in range(self.partitions):
+            keys = partition_keys(partition)
+            if ticket := await self._run_once("begin_recovery", [keys.meta], os.urandom(8).hex()):
+                end = await self._begin_epoch(partition)
+                fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active]
+                stale = await self._run_once("finish_recovery", fixed, ticket, *end)
+                while stale:
+                    stale = await self._run_once("finish_recovery", fixed + stale, ticket, *end)
+        self._recoveries += 1
+
+    async def _run_once(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
+        try:
+            return await self.server.script(script, keys, (self._deployment, *args))
+        except Refusal as refusal:
+            if refusal.code == "FOREIGN":
+                raise foreign_bus(self.server) from refusal
+            if refusal.code == "AHEAD":
+                raise Misconfigured(
+                    f"The history lacks records that Redis at {self.server.name} saw it store. "
+                    "Name the newer history; or, if this one was restored on purpose, empty "
+                    "that Redis database to go on from it."
+                ) from refusal
+            if refusal.code == "DIVERGED":
+                raise LeaseLost("Redis and history have moved on without this worker.") from refusal
+            raise

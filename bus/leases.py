@@ -1,0 +1,39 @@
+"""Leases: which of a consumer's workers has which partitions."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from .bus import Bus
+from .keys import leases_key
+
+
+class Member(NamedTuple):
+    consumer: str
+    worker: str
+    """Sorts by age, so that a newcomer does not displace the worker that takes all."""
+    takes_all: bool
+
+
+async def renew_leases(
+    bus: Bus, member: Member, lease_ms: int, *, busy: Collection[int] = (), problem: str = ""
+) -> frozenset[int]:
+    """Stay a member for `lease_ms` more (0 leaves), and learn which partitions to work on."""
+    granted = await bus.run(
+        "renew_leases",
+        [leases_key(member.consumer)],
+        *(member.worker, lease_ms, problem, bus.partitions, int(member.takes_all), *busy),
+    )
+    return frozenset(granted)
+
+
+async def read_workers(bus: Bus, consumer: str) -> list[str]:
+    """One item for each live worker of a consumer: what it is stuck on, or an empty string."""
+    seconds, microseconds = await bus.server.command("TIME")
+    now_ms = int(seconds) * 1000 + int(microseconds) // 1000
+    fields = await bus.server.command("HGETALL", leases_key(consumer))
+    beats = [
+        value.decode().partition(" ")
+        for field, value in zip(fields[::2], fields[1::2], strict=True)
+        if field.startswith(b"w:")
+    ]
+    return [problem for expiry, _, problem in beats if int(expiry) > now_ms]

@@ -1,0 +1,37 @@
+#!lua flags=allow-oom
+-- Keeps a partition's stream if it goes on from where history ends, and otherwise empties the
+-- partition so that it starts again from history. Either way a new epoch begins.
+--
+-- KEYS     meta, log, progress, due, active, then keys to delete, from the last reply
+-- ARGV     2 ticket, 3 epoch, 4 history's position, 5 history's mark
+-- Returns  keys to delete in another call; none when done, or when the ticket is out of date
+
+local meta, log, progress, due, active = unpack(KEYS, 1, 5)
+local ticket, epoch, position, mark = unpack(ARGV, 2, 5)
+local life = current_life()
+if redis.call('HGET', meta, 'ticket') ~= ticket or string.sub(ticket, 1, #life) ~= life then
+  return {}
+end
+if (tonumber(redis.call('HGET', meta, 'applied')) or 0) > tonumber(position) then
+  return redis.error_reply('AHEAD ' .. meta)
+end
+
+if not continues(meta, log, mark) then
+  redis.call('XTRIM', log, 'MAXLEN', 0)
+  redis.call('HDEL', meta, 'mark')
+  for i = 6, #KEYS do
+    redis.call('UNLINK', KEYS[i])
+    redis.call('ZREM', due, KEYS[i])
+  end
+  local stale = redis.call('ZRANGE', due, 0, 999)
+  if #stale > 0 then
+    return stale
+  end
+  redis.call('UNLINK', active)
+  redis.call('HSET', meta, 'position', position, 'applied', position, 'swept', position,
+    'mark', mark, 'entry', '0-0', 'cursor', '0-0', 'trimmed', '0-0')
+end
+redis.call('HSET', meta, 'life', life, 'epoch', epoch, 'start', redis.call('HGET', meta, 'position'))
+redis.call('HDEL', meta, 'ticket')
+announce_progress(meta, progress)
+return {}

@@ -1,0 +1,155 @@
+"""The session consumer: it moves records from the streams into history, exactly once."""
+
+import time
+from collections.abc import Collection
+
+import anyio
+import msgspec
+from anyio.abc import TaskStatus
+
+from ..bus import log as streams
+from ..history import positions, writes
+from ..history.database import Transaction
+from ..history.positions import SESSION_CONSUMER, Claim
+from ..schema import LeaseLost, Misconfigured, Timestamp
+from ..schema.record import decode_stored_record
+from ..sessions import Log
+from ..sessions.link import Link
+from .loop import ConsumerLoop
+
+IDLE_MS = 10_000
+"""A session's head leaves Redis between one and two such times after its last append."""
+
+_TIDY_SECONDS = 1.0
+_GATHER_SECONDS = 0.01
+
+
+async def consume_sessions(
+    log: Log, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+) -> None:
+    """Run a session consumer until cancelled. Any number of them share the partitions."""
+    link = (await log.connections.client()).link
+    await ConsumerLoop(link, _SessionJob(link)).run(task_status=task_status)
+
+
+class _Batch:
+    """What one transaction stores: records, dead letters, and how far that brings history."""
+
+    def __init__(self) -> None:
+        self.incoming: list[writes.Incoming] = []
+        self.letters: list[writes.DeadLetter] = []
+        self.claims: dict[int, Claim] = {}
+        self.marks: dict[int, str] = {}
+
+    def add(self, partition: int, claim: Claim, entries: list[streams.Entry]) -> None:
+        position = claim.position
+        for entry in entries:
+            try:
+                incoming = _read_entry(partition, entry, position)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                found = Timestamp.now().text
+                self.letters.append(
+                    writes.DeadLetter(
+                        SESSION_CONSUMER, partition, entry.id, found, str(error), entry.records
+                    )
+                )
+            else:
+                self.incoming += incoming
+                position += len(incoming)
+        self.claims[partition] = Claim(claim.fence, position)
+        self.marks[partition] = entries[-1].mark
+
+    def store(self, transaction: Transaction) -> None:
+        # The fence comes first: a paused worker may wake after losing its lease.
+        positions.advance(transaction, SESSION_CONSUMER, self.claims)
+        writes.store_records(transaction, self.incoming)
+        writes.store_dead_letters(transaction, self.letters)
+        for partition, mark in self.marks.items():
+            writes.store_mark(transaction, partition, mark)
+
+
+def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[writes.Incoming]:
+    """The records of an entry that history keeps. Raises `ValueError` if it is unreadable."""
+    if not entry.epoch:
+        raise ValueError("The entry does not have turnlog's fields, `epoch` and `records`.")
+    incoming = []
+    for line in entry.records.splitlines():
+        if line.startswith(b'{"chunk":'):
+            continue
+        record = decode_stored_record(line)
+        position += 1
+        if record.position < position:
+            raise ValueError(f"The entry repeats position {record.position}.")
+        if record.position > position:
+            raise Misconfigured(
+                f"Partition {partition} lacks the records before position {record.position}: "
+                "something other than turnlog has trimmed its stream. Restore Redis, or empty its "
+                "database to go on from history."
+            )
+        incoming.append(writes.Incoming(partition, record, line))
+    return incoming
+
+
+class _SessionJob:
+    name = SESSION_CONSUMER
+    takes_all = False
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._claims: dict[int, Claim] = {}
+        self._places: dict[int, streams.Place] = {}
+        self._trimmable: dict[int, streams.Place] = {}
+        self._tidied = 0.0
+
+    async def take(self, partitions: Collection[int]) -> None:
+        def claim(tx: Transaction) -> tuple[dict[int, Claim], dict[int, tuple[int, str]]]:
+            claims = positions.claim(tx, SESSION_CONSUMER, partitions)
+            return claims, {p: (c.position, positions.read_mark(tx, p)) for p, c in claims.items()}
+
+        # A recovery fences the session consumer, so it goes before the claim.
+        await self._link.bus.recover()
+        self._claims, ends = await self._link.history.write(claim)
+        self._places = await streams.checkpoint(self._link.bus, ends)
+
+    async def work(self) -> bool:
+        if time.monotonic() - self._tidied > _TIDY_SECONDS:
+            await self._tidy()
+        read = await streams.read_entries(self._link.bus, self._places)
+        if read.lost:
+            raise LeaseLost("Redis has restarted, or another worker has moved on.")
+        if not read.entries:
+            return False
+        batch = _Batch()
+        for partition, entries in read.entries.items():
+            batch.add(partition, self._claims[partition], entries)
+        await self._link.history.write(batch.store)
+        self._claims |= batch.claims
+        ends = {each: (claim.position, batch.marks[each]) for each, claim in batch.claims.items()}
+        for partition, place in (await streams.checkpoint(self._link.bus, ends)).items():
+            # Going to the back of the line keeps a busy partition from using up every read.
+            if self._places.pop(partition).epoch != place.epoch:
+                raise LeaseLost("Redis has restarted.")
+            self._places[partition] = place
+        if not read.full:
+            await self._gather()
+        return True
+
+    async def wait(self) -> None:
+        if await streams.wait_for_entries(self._link.bus, self._places):
+            await self._gather()
+
+    async def _gather(self) -> None:
+        """Let a larger batch build up, unless writers are waiting for this consumer."""
+        if (await self._link.guarantees()).weakness is None:
+            await anyio.sleep(_GATHER_SECONDS)
+
+    async def _tidy(self) -> None:
+        for partition in self._places:
+            # Trimming lags by a round, so that viewers find the entries still in the stream.
+            through = self._trimmable.get(partition, streams.Place())
+            await streams.sweep(self._link.bus, partition, through, idle_ms=IDLE_MS)
+        self._trimmable = dict(self._places)
+        history = self._link.history
+        if deleted := await history.read(lambda tx: writes.find_purgeable(tx, self._places)):
+            await history.write(lambda tx: writes.purge(tx, deleted))
+        self._tidied = time.monotonic()

@@ -1,0 +1,56 @@
+"""What the store needs of a database, and the statements that it runs there."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+SQL = Path(__file__).parent / "sql"
+
+_, *_named = re.split(r"^-- name: (\w+)\n", (SQL / "queries.sql").read_text("utf-8"), flags=re.M)
+QUERIES = dict(zip(_named[::2], _named[1::2], strict=True))
+
+_PARTITION_SHIFT = 48
+
+
+def row_id(partition: int, position: int) -> int:
+    """The id of a record, and of the session that it creates."""
+    return (partition << _PARTITION_SHIFT) + position
+
+
+def position_of(row_id: int) -> int:
+    return row_id & ((1 << _PARTITION_SHIFT) - 1)
+
+
+class Transaction(Protocol):
+    def run(self, query: str, /, **parameters: Any) -> Iterable[Any]:
+        """Run a statement of queries.sql."""
+        ...
+
+    def run_rows(self, query: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+        """Run a statement that takes `$rows`, however many there are."""
+        ...
+
+    def run_script(self, script: str) -> None:
+        """Run a migration."""
+        ...
+
+    def has_table(self, name: str) -> bool: ...
+
+
+class Database(Protocol):
+    """Runs functions in transactions, and puts the driver's errors in turnlog's terms."""
+
+    name: str
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` on one consistent snapshot."""
+        ...
+
+    async def write(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` and commit it durably. If cancelled, it still commits or rolls back whole."""
+        ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,78 @@
+-- $id, $bytes and $text stand for each database's own type.
+
+-- One row. `format` is the number of the last migration applied.
+CREATE TABLE turnlog_deployment (
+    id $text NOT NULL,
+    format INTEGER NOT NULL,
+    partitions INTEGER NOT NULL
+);
+
+-- `epoch` counts the partition's recoveries; `mark` names the stream entry that history ends with.
+CREATE TABLE turnlog_partitions (
+    partition INTEGER PRIMARY KEY,
+    epoch BIGINT NOT NULL DEFAULT 0,
+    mark $text NOT NULL DEFAULT ''
+);
+
+-- How far each consumer has come. Only the holder of the latest `fence` may move `position`.
+CREATE TABLE turnlog_positions (
+    consumer $text NOT NULL,
+    partition INTEGER NOT NULL,
+    position BIGINT NOT NULL DEFAULT 0,
+    fence BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (consumer, partition)
+);
+
+-- `id` is that of the session's first record, and `deleted` that of its last, or 0 while it lives.
+-- `latest` is the highest timestamp so far, and `updated` that of the last record.
+CREATE TABLE turnlog_sessions (
+    id $id PRIMARY KEY,
+    app $text NOT NULL,
+    user_id $text NOT NULL,
+    session $text NOT NULL,
+    seq BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    updated $text NOT NULL,
+    latest $text NOT NULL,
+    deleted BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX turnlog_sessions_live ON turnlog_sessions (app, user_id, session)
+    WHERE deleted = 0;
+CREATE INDEX turnlog_sessions_deleted ON turnlog_sessions (deleted) WHERE deleted > 0;
+
+-- The log. `id` is the partition times 2^48 plus the position; `data` is the record's JSON.
+CREATE TABLE turnlog_records (
+    id $id PRIMARY KEY,
+    session_id BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    kind $text NOT NULL,
+    latest $text NOT NULL,
+    fingerprints $text NOT NULL,
+    data $bytes NOT NULL
+);
+CREATE INDEX turnlog_records_by_session ON turnlog_records (session_id, seq);
+
+-- The fold of the log. A user's keys have session 0, and an app's have no user either.
+-- Keys are bytes because they may hold NUL.
+CREATE TABLE turnlog_state (
+    app $text NOT NULL,
+    user_id $text NOT NULL,
+    session_id BIGINT NOT NULL,
+    scope $text NOT NULL,
+    key $bytes NOT NULL,
+    version BIGINT NOT NULL,
+    value $bytes NOT NULL,
+    PRIMARY KEY (app, user_id, session_id, scope, key)
+);
+
+CREATE TABLE turnlog_dead_letters (
+    consumer $text NOT NULL,
+    partition INTEGER NOT NULL,
+    entry $text NOT NULL,
+    found $text NOT NULL,
+    reason $text NOT NULL,
+    data $bytes NOT NULL,
+    PRIMARY KEY (consumer, partition, entry)
+);

@@ -1,0 +1,94 @@
+"""Drafts: records before the log has numbered them. Everything that can be refused, is, here."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from .codec import Normalizer, encode, encode_sorted
+from .content import Part
+from .errors import InvalidInput
+from .event import Event, new_id
+from .record import Kind
+from .state import Write, check_state_key, is_temp, without_temp, writes_of
+from .timestamp import Timestamp
+
+REPEAT_WINDOW = 1000
+"""An event equal to one of a session's last so many is a repeat."""
+
+_normalize_event = Normalizer(Event, "event")
+_normalize_state = Normalizer(dict[str, Any], "state")
+
+
+class Draft(msgspec.Struct, frozen=True, gc=False):
+    kind: Kind
+    timestamp: Timestamp
+    fingerprints: tuple[str, ...] = ()
+    """A repeat is looked up by the first, and all are remembered."""
+    writes: Sequence[Write] = ()
+    event: Event | None = None
+    state: dict[str, Any] | None = None
+    earlier: tuple[Part, ...] = ()
+
+    def body(self) -> bytes:
+        """The end of the record's JSON. Redis puts the numbers in front."""
+        if self.earlier:
+            return b',"event":%b,"earlier":%b}' % (encode(self.event), encode(self.earlier))
+        if self.event:
+            return b',"event":%b}' % encode(self.event)
+        return b"}" if self.state is None else b',"state":%b}' % encode(self.state)
+
+
+def draft_creation(state: dict[str, Any]) -> Draft:
+    if not isinstance(state, dict):
+        raise InvalidInput(f"The state must be a dict, not {type(state).__name__}.")
+    state = _normalize_state(without_temp(state))
+    # A random fingerprint tells the resend of this creation from a second one.
+    return Draft("created", Timestamp.now(), (new_id(),), _checked_writes(state, {}), state=state)
+
+
+def draft_deletion() -> Draft:
+    return Draft("deleted", Timestamp.now())
+
+
+def draft_event(given: Event) -> Draft:
+    """Complete and check an event or a chunk, and take its `temp:` keys out."""
+    if not isinstance(given, Event):
+        raise InvalidInput(f"Expected an Event, not {type(given).__name__}.")
+    event = _normalize_event(_without_temp_keys(given))
+    fingerprints: tuple[str, ...] = ()
+    timestamp = event.timestamp
+    if timestamp is None:
+        # A retry would be given another time, so the event is also known as it was sent.
+        fingerprints = (fingerprint(event),) if event.id else ()
+        timestamp = Timestamp.now()
+    if not (event.id and event.timestamp):
+        event = replace(event, id=event.id or new_id(), timestamp=timestamp)
+    if event.partial:
+        return Draft("chunk", timestamp, event=event)
+    writes = _checked_writes(event.actions.state_delta, event.actions.artifact_delta)
+    return Draft("event", timestamp, (*fingerprints, fingerprint(event)), writes, event)
+
+
+def fingerprint(value: object) -> str:
+    """96 bits that equal values share, in whatever order their keys came."""
+    return sha256(encode_sorted(value)).hexdigest()[:24]
+
+
+def _without_temp_keys(event: Event) -> Event:
+    # This comes before the types are checked: a `temp:` value need not be JSON at all.
+    delta = getattr(event.actions, "state_delta", None)
+    if delta and isinstance(delta, dict) and any(map(is_temp, delta)):
+        return replace(event, actions=replace(event.actions, state_delta=without_temp(delta)))
+    return event
+
+
+def _checked_writes(state_delta: dict[str, Any], artifact_delta: dict[str, int]) -> Sequence[Write]:
+    if not (state_delta or artifact_delta):
+        return ()
+    writes = list(writes_of(state_delta, artifact_delta))
+    for _, key, _ in writes:
+        check_state_key(key)
+    return writes

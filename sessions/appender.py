@@ -1,0 +1,132 @@
+"""One append, from its drafts to its acknowledged records."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..bus.appends import MAX_APPEND_EVENTS, Append, Guard, Outcome, Placed
+from ..bus.reads import read_unclosed
+from ..schema import Conflict, LimitExceeded, Record, SessionExists, SessionKey, SessionNotFound
+from ..schema.draft import REPEAT_WINDOW, Draft
+from ..schema.record import decode_record, decode_stored_record
+from ..schema.views import earlier_parts
+from .group_commit import GroupCommit, Receipt
+from .link import Link
+from .progress import ProgressWatcher
+from .reader import Reader
+
+
+class Appender:
+    def __init__(self, link: Link, reader: Reader, progress: ProgressWatcher) -> None:
+        self._bus = link.bus
+        self._timeout = link.settings.timeout
+        self._reader = reader
+        self._progress = progress
+        self._commit = GroupCommit(link)
+
+    async def append(
+        self, key: SessionKey, drafts: Sequence[Draft], guard: Guard | None = None
+    ) -> list[Record]:
+        """Write all the drafts or none, and return once they cannot be lost.
+
+        Raises `Conflict` if the guard does not hold.
+        """
+        if len(drafts) > MAX_APPEND_EVENTS:
+            raise LimitExceeded(f"One append holds at most {MAX_APPEND_EVENTS:,} events. Split it.")
+        for draft in drafts:
+            if draft.kind == "event" and draft.event and draft.event.dialect == "adk-rust":
+                drafts = await self._with_earlier_text(key, drafts)
+                break
+        deadline = time.monotonic() + self._timeout
+        while True:
+            append = Append(self._bus, key, drafts, guard)
+            receipt = await self._commit.send(
+                key, append, deadline, cold=drafts[0].kind == "created"
+            )
+            outcome = receipt.outcome
+            if outcome.status not in ("ok", "repeated"):
+                raise _refusal(key, outcome, guard)
+            if (
+                receipt.durable
+                or all(draft.kind == "chunk" for draft in drafts)
+                or await self._progress.confirm(
+                    append.partition, outcome.position, outcome.epoch, deadline
+                )
+            ):
+                break
+        if outcome.status == "ok" and all(placed.position for placed in outcome.placed):
+            return [
+                _record(key, *each, receipt) for each in zip(drafts, outcome.placed, strict=True)
+            ]
+        return await self._with_first_records(key, drafts, receipt)
+
+    async def stream(self, key: SessionKey, chunk: Draft) -> None:
+        append = Append(self._bus, key, [chunk], None)
+        await self._commit.send_unawaited(key, append, time.monotonic() + self._timeout)
+
+    async def flush(self) -> None:
+        await self._commit.flush()
+
+    async def _with_earlier_text(self, key: SessionKey, drafts: Sequence[Draft]) -> list[Draft]:
+        """Give each adk-rust event what its chunks said and it does not."""
+        await self.flush()
+        unclosed = await read_unclosed(self._bus, key)
+        completed = []
+        for draft in drafts:
+            if (event := draft.event) and event.dialect == "adk-rust":
+                if event.partial:
+                    unclosed.setdefault(event.id, []).append(event)
+                elif chunks := unclosed.pop(event.id, None):
+                    draft = replace(draft, earlier=earlier_parts(chunks, event))
+            completed.append(draft)
+        return completed
+
+    async def _with_first_records(
+        self, key: SessionKey, drafts: Sequence[Draft], receipt: Receipt
+    ) -> list[Record]:
+        """The records of an append in which some drafts, or all, were repeats."""
+        outcome = receipt.outcome
+        seqs = [placed.seq for placed in outcome.placed if not placed.position]
+        first_seq, places = min(seqs), outcome.placed
+        if outcome.status == "repeated":
+            first_seq = max(0, first_seq - len(drafts) - REPEAT_WINDOW)
+            places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
+        snapshot = await self._reader.session(key, with_state=False)
+        stored: dict[str, Record] = {}
+        size = max(seqs) - first_seq + 1
+        async for page in self._reader.pages(key, snapshot.span(first_seq), size=size):
+            for data in page:
+                fingerprints = decode_stored_record(data).fingerprints.split()
+                stored |= dict.fromkeys(fingerprints, decode_record(data))
+            if decode_record(page[-1]).seq >= max(seqs):
+                break
+        return [
+            stored.get("".join(draft.fingerprints[:1])) or _record(key, draft, placed, receipt)
+            for draft, placed in zip(drafts, places, strict=True)
+        ]
+
+
+def _refusal(key: SessionKey, outcome: Outcome, guard: Guard | None) -> Exception:
+    if outcome.status == "missing":
+        return SessionNotFound(key)
+    if outcome.status == "exists":
+        return SessionExists(key)
+    return Conflict(outcome.seq if guard is None or guard.seq is None else guard.seq, outcome.seq)
+
+
+def _record(key: SessionKey, draft: Draft, placed: Placed, receipt: Receipt) -> Record:
+    return Record(
+        kind=draft.kind,
+        key=key,
+        seq=placed.seq,
+        incarnation=receipt.outcome.incarnation,
+        position=placed.position,
+        epoch=placed.epoch,
+        chunk=placed.chunk,
+        appended_us=receipt.appended_us,
+        event=draft.event,
+        earlier=draft.earlier,
+        state=draft.state,
+        app_version=int(placed.app_version),
+    )

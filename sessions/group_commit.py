@@ -1,0 +1,171 @@
+"""Group commit: the appends of a process share one script call, and so one fsync."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import NamedTuple
+
+from ..bus.appends import Append, Flushed, Outcome, Writer
+from ..history.reads import read_seeds
+from ..schema import BusFull, OutcomeUnknown, SessionKey, TurnlogError, Unavailable
+from .link import Link
+
+logger = logging.getLogger("turnlog")
+
+FLUSH_APPENDS = 1000
+FLUSH_BYTES = 1024 * 1024
+UNAWAITED_APPENDS = 10_000
+
+_RETRY_PAUSE = 0.05
+
+
+class Receipt(NamedTuple):
+    outcome: Outcome
+    appended_us: int
+    durable: bool
+    """Whether Redis alone keeps the append safe."""
+
+
+class _Queued:
+    __slots__ = ("append", "cold", "deadline", "future", "key")
+
+    def __init__(self, key: SessionKey, append: Append, deadline: float, cold: bool) -> None:
+        self.key = key
+        self.append = append
+        self.deadline = deadline
+        self.cold = cold
+        self.future: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+
+
+class GroupCommit:
+    """Sends appends in the order given. A lone one goes at once; others gather meanwhile."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._writer = Writer(link.bus)
+        self._queue: deque[_Queued] = deque()
+        self._work = asyncio.Event()
+        self._unawaited: set[asyncio.Future[Receipt]] = set()
+        link.spawn(self._run())
+
+    def send(
+        self, key: SessionKey, append: Append, deadline: float, *, cold: bool = False
+    ) -> asyncio.Future[Receipt]:
+        """Queue an append. `cold` says that Redis is unlikely to have the session's head."""
+        queued = _Queued(key, append, deadline, cold)
+        self._queue.append(queued)
+        self._work.set()
+        return queued.future
+
+    async def send_unawaited(self, key: SessionKey, append: Append, deadline: float) -> None:
+        """Queue an append whose failure is only logged. Waits while too many are unanswered."""
+        future = self.send(key, append, deadline)
+        self._unawaited.add(future)
+        future.add_done_callback(self._forget)
+        if len(self._unawaited) >= UNAWAITED_APPENDS:
+            await asyncio.wait([future])
+
+    async def flush(self) -> None:
+        """Wait for the appends that nobody else waits for."""
+        if self._unawaited:
+            await asyncio.wait(self._unawaited)
+
+    def _forget(self, future: asyncio.Future[Receipt]) -> None:
+        self._unawaited.discard(future)
+        if not future.cancelled() and (error := future.exception()):
+            logger.warning("A chunk may not have reached its viewers: %s", error)
+
+    async def _run(self) -> None:
+        batch: list[_Queued] = []
+        try:
+            while True:
+                await self._work.wait()
+                while batch := self._take():
+                    try:
+                        await self._flush(batch)
+                    except Exception as error:
+                        _fail(batch, error)
+                self._work.clear()
+        finally:
+            _fail([*batch, *self._queue], _unknown("The client was closed."))
+
+    def _take(self) -> list[_Queued]:
+        batch, size = [], 0
+        while self._queue and len(batch) < FLUSH_APPENDS and size < FLUSH_BYTES:
+            queued = self._queue.popleft()
+            if not queued.future.done():
+                batch.append(queued)
+                size += queued.append.size
+        return batch
+
+    async def _flush(self, batch: list[_Queued]) -> None:
+        if cold := [queued for queued in batch if queued.cold]:
+            await self._seed(cold)
+            batch = [queued for queued in batch if not queued.future.done()]
+        flushed = await self._send_until_answered(batch)
+        if flushed is None:
+            return
+        durable = await self._is_durable(flushed)
+        again = []
+        for index, outcome in flushed.outcomes:
+            queued = batch[index]
+            if outcome.status == "cold":
+                queued.cold = True
+                again.append(queued)
+            elif not queued.future.done():
+                queued.future.set_result(Receipt(outcome, flushed.appended_us, durable))
+        self._queue.extendleft(reversed(again))
+
+    async def _seed(self, cold: list[_Queued]) -> None:
+        """Give each session's first append what history knows of the session."""
+        first = {queued.key: queued.append for queued in reversed(cold)}
+        try:
+            ends, seeds = await self._link.history.read(lambda tx: read_seeds(tx, list(first)))
+        except TurnlogError as error:
+            _fail(cold, error)
+            return
+        for key, append in first.items():
+            append.seed(ends[append.partition], *seeds[key])
+
+    async def _send_until_answered(self, batch: list[_Queued]) -> Flushed | None:
+        """Resend the very same flush through an outage, failing each append at its deadline."""
+        appends = [queued.append for queued in batch]
+        sent, cause = False, f"Redis at {self._link.bus.server.name} did not answer in time."
+        while waiting := [queued for queued in batch if not queued.future.done()]:
+            deadline = min(queued.deadline for queued in waiting)
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self._link.guarantees()
+                    await self._writer.assign_app_versions(appends)
+                    again, sent = sent, True
+                    return await self._writer.send(appends, again=again)
+            except BusFull:
+                raise
+            except Unavailable as error:
+                cause = str(error)
+                await asyncio.sleep(_RETRY_PAUSE)
+            except TimeoutError:
+                pass
+            now = time.monotonic()
+            _fail([queued for queued in waiting if queued.deadline <= now], _unknown(cause))
+        return None
+
+    async def _is_durable(self, flushed: Flushed) -> bool:
+        try:
+            known = await self._link.guarantees()
+            if known.replication_id != flushed.replication_id:
+                known = await self._link.guarantees(fresh=True)
+        except TurnlogError:
+            return False
+        return known.weakness is None and known.replication_id == flushed.replication_id
+
+
+def _unknown(cause: str) -> OutcomeUnknown:
+    return OutcomeUnknown(f"The outcome of the append is unknown, and a retry is safe. {cause}")
+
+
+def _fail(batch: list[_Queued], error: Exception) -> None:
+    for queued in batch:
+        if not queued.future.done():
+            queued.future.set_exception(error)

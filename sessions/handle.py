@@ -1,0 +1,146 @@
+"""The handle: a session as it was loaded, kept up to date by the appends made through it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..bus.appends import Guard
+from ..schema import Conflict, Event, Record, SessionKey, Timestamp, views
+from ..schema.draft import Draft, draft_event
+from ..schema.head import Head
+from ..schema.merging import find_conflict
+from ..schema.state import is_temp
+from .client import Client
+from .connections import Connections
+from .reader import Snapshot, Vanished
+
+
+class Session:
+    """A session's `state`, `events` and `artifacts` (name to latest version), as of `seq`."""
+
+    def __init__(self, connections: Connections, snapshot: Snapshot, records: list[Record]) -> None:
+        self.key: SessionKey = snapshot.key
+        self.state: dict[str, Any] = snapshot.state
+        self.artifacts: dict[str, int] = snapshot.artifacts
+        self.records = records
+        """The record of each of `events`."""
+        self.events: list[Event] = [record.event for record in records if record.event]
+        self._connections = connections
+        self._head = snapshot.head
+        self._invocation = ""
+
+    def __repr__(self) -> str:
+        return f"<Session {self.key} at seq {self.seq}>"
+
+    @property
+    def seq(self) -> int:
+        return self._head.seq
+
+    @property
+    def updated(self) -> Timestamp:
+        """The timestamp of the last event, or the time of creation."""
+        return Timestamp(self._head.updated)
+
+    @property
+    def cursor(self) -> str:
+        """Pass this to `follow` to get all that comes after what the handle has seen."""
+        return self._head.cursor
+
+    def conversation(
+        self, *, branch: str | None = None, last: int | None = None, for_summary: bool = False
+    ) -> list[Event]:
+        """The events to give a model: see `turnlog.schema.views.conversation`."""
+        events = [event for record in self.records if (event := record.whole_event())]
+        return views.conversation(events, branch=branch, last=last, for_summary=for_summary)
+
+    def open_calls(self) -> list[views.Exchange]:
+        """The tool calls among `events` that have no result yet."""
+        return views.open_calls(self.events)
+
+    async def append(self, event: Event) -> Record:
+        """Append after whatever others have written meanwhile, which the handle then shows too.
+
+        Raises `Conflict`, and writes nothing, if they set a session key that this event sets,
+        began a newer turn, or added content to its invocation.
+        """
+        return (await self.append_many([event]))[0]
+
+    async def append_many(self, events: Iterable[Event]) -> list[Record]:
+        """As `append`, for all of the events or none."""
+        given = list(events)
+        drafts = list(map(draft_event, given))
+        if not drafts:
+            return []
+        client = await self._connections.client()
+        async with client.lock(id(self)):
+            records = await self._append_merging(client, drafts)
+            for event in given:
+                if not event.partial:
+                    self._keep_temp_keys(event)
+        return records
+
+    def end_invocation(self) -> None:
+        """Forget the `temp:` keys. An event of another invocation does so too."""
+        for key in list(filter(is_temp, self.state)):
+            del self.state[key]
+
+    async def _append_merging(self, client: Client, drafts: Sequence[Draft]) -> list[Record]:
+        while True:
+            head = self._head
+            try:
+                guard = Guard(position=head.position, epoch=head.epoch)
+                records = await client.appender.append(self.key, drafts, guard)
+                break
+            except Conflict:
+                missed = await self._read_missed(client)
+                self._check(drafts, missed)
+                self._apply(missed)
+        new = [record for record in records if record.kind != "chunk" and record.seq > head.seq]
+        if [record.seq for record in new] != list(range(head.seq + 1, head.seq + 1 + len(new))):
+            # A repeat stands where it was first appended, perhaps among records not seen here.
+            new = await self._read_missed(client)
+        self._apply(new)
+        return records
+
+    async def _read_missed(self, client: Client) -> list[Record]:
+        head = self._head
+        while True:
+            now = await client.reader.session(self.key, with_state=False)
+            if now.head.incarnation != head.incarnation:
+                raise Conflict(head.seq, now.head.seq, "the session was deleted and made again")
+            if now.head.seq >= head.seq:
+                try:
+                    records = await client.reader.records(
+                        self.key, now.span(head.seq, head.position - 1)
+                    )
+                except Vanished:
+                    continue
+                if records and records[0].cursor == head.cursor:
+                    return records[1:]
+            raise Conflict(head.seq, now.head.seq, "Redis lost an event that this handle read")
+
+    def _check(self, drafts: Sequence[Draft], missed: list[Record]) -> None:
+        mine = [draft.event for draft in drafts if draft.kind == "event" and draft.event]
+        # An earlier attempt of this very append is no rival.
+        others = [record.event for record in missed if record.event and record.event not in mine]
+        if reason := find_conflict(mine, others):
+            raise Conflict(self.seq, missed[-1].seq, reason)
+
+    def _apply(self, records: Iterable[Record]) -> None:
+        for record in records:
+            for scope, key, value in record.writes():
+                (self.artifacts if scope == "artifact" else self.state)[key] = value
+            if record.event:
+                self.records.append(record)
+                self.events.append(record.event)
+            self._head = Head(
+                record.position, record.incarnation, record.seq, record.epoch, record.timestamp.text
+            )
+
+    def _keep_temp_keys(self, event: Event) -> None:
+        if event.invocation_id and event.invocation_id != self._invocation:
+            if self._invocation:
+                self.end_invocation()
+            self._invocation = event.invocation_id
+        for key, value in event.actions.state_delta.items():
+            if is_temp(key):
+                self.state[key] = value

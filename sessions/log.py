@@ -1,0 +1,324 @@
+"""The log: what users call."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import datetime
+from typing import Any, Self
+
+import anyio
+import msgspec
+
+from ..bus.appends import Guard
+from ..history.reads import read_dead_letters
+from ..history.writes import DeadLetter
+from ..schema import (
+    Conflict,
+    Event,
+    EventActions,
+    InvalidInput,
+    Record,
+    SessionKey,
+    SessionNotFound,
+    Timestamp,
+)
+from ..schema.draft import draft_creation, draft_deletion, draft_event
+from ..schema.head import PAGE_RECORDS
+from ..schema.key import check_id
+from ..schema.record import Cursor, decode_record
+from .connections import Connections
+from .following import Feed, Follower, watch
+from .handle import Session
+from .hub import Inbox
+from .reader import KEYS_A_PAGE, Vanished
+from .settings import DEFAULT_TIMEOUT, Settings
+from .status import Status, read_status
+
+_LONGEST_UPDATE_PAUSE = 0.05
+
+
+class SessionInfo(msgspec.Struct, frozen=True):
+    """A session in a list. `updated` is its last event's timestamp, or the time of its creation."""
+
+    key: SessionKey
+    seq: int
+    updated: Timestamp
+    state: dict[str, Any]
+
+
+def connect(
+    bus: str | None = None,
+    history: str | None = None,
+    *,
+    directory: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Log:
+    """The log on a Redis URL and a history URL.
+
+    They default to `TURNLOG_BUS` and `TURNLOG_HISTORY`, and then to the servers that `turnlog up`
+    runs in `directory`. An append is retried through an outage for `timeout` seconds.
+    """
+    return Log(Settings(bus, history, directory=directory, timeout=timeout))
+
+
+class Log:
+    """Sessions and their events. Every error is a `TurnlogError`.
+
+    `async with` checks the servers at once and closes the connections afterwards. Without it they
+    open on first use, on each event loop that the log is used from, and close when the loop ends.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.connections = Connections(settings)
+        self._client = self.connections.client
+
+    async def __aenter__(self) -> Self:
+        await self._client()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Send the chunks that are waiting, and close this event loop's connections."""
+        with anyio.CancelScope(shield=True):
+            await self.connections.close()
+
+    async def create(self, key: SessionKey, *, state: dict[str, Any] | None = None) -> Session:
+        """Create a session. Raises `SessionExists`, and sets no state, if the id is in use."""
+        draft = draft_creation({} if state is None else state)
+        await (await self._client()).appender.append(key, [draft])
+        return await self.get(key)
+
+    async def append(self, key: SessionKey, event: Event, *, expect: int | None = None) -> Record:
+        """Append an event, and return its record once it cannot be lost.
+
+        An event equal to one of the session's last 1,000 is not appended again: the first record
+        is returned. With `expect`, raises `Conflict` unless the session is at that seq.
+        """
+        drafts, guard = [draft_event(event)], _expecting(expect)
+        return (await (await self._client()).appender.append(key, drafts, guard))[0]
+
+    async def append_many(
+        self, key: SessionKey, events: Iterable[Event], *, expect: int | None = None
+    ) -> builtins.list[Record]:
+        """As `append`, for all of the events or none: up to 10,000 and 64 MiB."""
+        drafts, guard = [draft_event(event) for event in events], _expecting(expect)
+        return await (await self._client()).appender.append(key, drafts, guard) if drafts else []
+
+    async def stream(self, key: SessionKey, chunk: Event) -> None:
+        """Send a chunk to viewers, in order with this log's appends, without waiting for Redis."""
+        draft = draft_event(chunk)
+        if draft.kind != "chunk":
+            raise InvalidInput("Only a chunk (an event with `partial` set) can be streamed.")
+        await (await self._client()).appender.stream(key, draft)
+
+    async def flush(self) -> None:
+        """Wait until Redis has the chunks given to `stream`."""
+        await (await self._client()).appender.flush()
+
+    async def update(
+        self,
+        key: SessionKey,
+        change: Callable[[dict[str, Any]], dict[str, Any] | None],
+        *,
+        author: str = "system",
+    ) -> Record | None:
+        """Append the delta that `change` makes of the state, atomically for session and user keys.
+
+        `change` is called again whenever another writer got in between. If it returns nothing,
+        nothing is appended.
+        """
+        client = await self._client()
+        names = client.link.bus.keys(key)
+        pause = 0.001
+        # The updates of one process take turns instead of defeating each other.
+        async with client.lock(names.user_overlay):
+            deadline = time.monotonic() + self.settings.timeout
+            while True:
+                read = await client.reader.session(key, with_state=True)
+                if not (delta := change(read.state)):
+                    return None
+                draft = draft_event(Event(author=author, actions=EventActions(state_delta=delta)))
+                guard = Guard(
+                    incarnation=read.head.incarnation,
+                    overlays=(names.session_overlay, names.user_overlay),
+                    since=read.position,
+                    since_epoch=read.epoch,
+                )
+                try:
+                    return (await client.appender.append(key, [draft], guard))[0]
+                except Conflict as conflict:
+                    if time.monotonic() > deadline:
+                        reason = "other writers kept changing the state"
+                        raise Conflict(read.head.seq, conflict.actual, reason) from conflict
+                await asyncio.sleep(random.uniform(0, pause))
+                pause = min(pause * 2, _LONGEST_UPDATE_PAUSE)
+
+    async def get(
+        self,
+        key: SessionKey,
+        *,
+        num_recent_events: int | None = None,
+        after: Timestamp | datetime | float | str | None = None,
+    ) -> Session:
+        """Load a session, or raise `SessionNotFound`. Its state is always complete.
+
+        `after` keeps the events timed at or after it, and `num_recent_events` the last of those.
+        """
+        _check_count("num_recent_events", num_recent_events)
+        since = None if after is None else Timestamp.of(after)
+        reader = (await self._client()).reader
+        while True:
+            snapshot = await reader.session(key, with_state=True)
+            first = 1
+            if since:
+                first = await reader.first_seq_from(snapshot, since)
+            elif num_recent_events is not None:
+                first = max(1, snapshot.head.seq - num_recent_events + 1)
+            if first > snapshot.head.seq or num_recent_events == 0:
+                return Session(self.connections, snapshot, [])
+            try:
+                records = await reader.records(key, snapshot.span(first))
+            except Vanished:
+                continue
+            if since:
+                records = [record for record in records if record.timestamp >= since]
+                records = records[-(num_recent_events or 0) :]
+            return Session(self.connections, snapshot, records)
+
+    async def records(
+        self, key: SessionKey, *, first_seq: int = 0, limit: int | None = None
+    ) -> AsyncIterator[Record]:
+        """A session's records, from its creation (seq 0) to now, in constant memory."""
+        _check_count("first_seq", first_seq)
+        _check_count("limit", limit)
+        reader = (await self._client()).reader
+        snapshot = await reader.session(key, with_state=False)
+        left = 2**48 if limit is None else limit
+        if left and first_seq <= snapshot.head.seq:
+            size = min(left, PAGE_RECORDS)
+            async for page in reader.pages(key, snapshot.span(first_seq), size=size):
+                for record in map(decode_record, page[:left]):
+                    yield record
+                if (left := left - len(page)) <= 0:
+                    return
+
+    async def list(
+        self,
+        app: str | None = None,
+        user: str | None = None,
+        *,
+        after: SessionKey | None = None,
+        limit: int | None = None,
+        with_state: bool = True,
+    ) -> builtins.list[SessionInfo]:
+        """The sessions of a user, an app or the whole log, in the order of their keys.
+
+        To page, pass the last key as `after`.
+        """
+        prefix = _prefix(app, user)
+        _check_count("limit", limit)
+        reader = (await self._client()).reader
+        found: builtins.list[SessionInfo] = []
+        while limit is None or len(found) < limit:
+            size = KEYS_A_PAGE if limit is None else min(KEYS_A_PAGE, limit - len(found))
+            keys = await reader.keys(prefix, after, size)
+            found += [
+                SessionInfo(each.key, each.head.seq, Timestamp(each.head.updated), each.state)
+                for each in await reader.snapshots(keys, with_state=with_state)
+                if each.head.incarnation
+            ]
+            if len(keys) < size:
+                break
+            after = keys[-1]
+        return found
+
+    async def shared_state(self, app: str, user: str) -> dict[str, Any]:
+        """The `app:` and `user:` keys that every session of this user sees."""
+        check_id("app", app)
+        check_id("user", user)
+        reader = (await self._client()).reader
+        [snapshot] = await reader.snapshots([SessionKey(app, user, "")], with_state=True)
+        return snapshot.state
+
+    async def delete(self, key: SessionKey) -> None:
+        """Delete a session if there is one. Its id is free at once; shared state stays."""
+        client = await self._client()
+        with suppress(SessionNotFound, Conflict):
+            head = (await client.reader.session(key, with_state=False)).head
+            # Without the guard, a resend could delete the next session of that id.
+            guard = Guard(incarnation=head.incarnation)
+            await client.appender.append(key, [draft_deletion()], guard)
+
+    @asynccontextmanager
+    async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:
+        """A session's records and chunks from its start, or after a cursor, and then live.
+
+        The feed has no gap and no repeat; where that cannot be, it has a `reset` record and starts
+        over. It waits out outages, and ends after a `deleted` record.
+        """
+        cursor = Cursor() if after is None else Cursor.parse(after)
+        client, inbox = await self._client(), Inbox()
+        await client.hub.subscribe(key, inbox)
+        try:
+            snapshot = None
+            if cursor == Cursor():
+                snapshot = await client.reader.session(key, with_state=False)
+            follower = Follower(client.link, client.reader, key, cursor, inbox)
+            async with aclosing(follower.batches(snapshot)) as batches:
+                yield Feed(batches, inbox)
+        finally:
+            client.hub.unsubscribe(key, inbox)
+
+    @asynccontextmanager
+    async def watch(self, app: str | None = None, user: str | None = None) -> AsyncIterator[Feed]:
+        """The records and chunks of many sessions, from now on.
+
+        It is for looking: a slow reader gets a `reset` in the place of what it missed.
+        """
+        topic, hub, inbox = _prefix(app, user), (await self._client()).hub, Inbox()
+        await hub.subscribe(topic, inbox)
+        try:
+            async with aclosing(watch(inbox)) as batches:
+                yield Feed(batches, inbox)
+        finally:
+            hub.unsubscribe(topic, inbox)
+
+    async def status(self) -> Status:
+        """The servers, their durability, and each consumer's lag."""
+        return await read_status((await self._client()).link)
+
+    async def dead_letters(self, *, limit: int = 100) -> builtins.list[DeadLetter]:
+        """The stream entries that could not be read, oldest first."""
+        _check_count("limit", limit)
+        history = (await self._client()).link.history
+        return await history.read(lambda tx: read_dead_letters(tx, limit))
+
+
+def _expecting(seq: int | None) -> Guard | None:
+    if seq is None:
+        return None
+    _check_count("expect", seq)
+    return Guard(seq=seq)
+
+
+def _check_count(name: str, value: object) -> None:
+    if value is not None and (type(value) is not int or not 0 <= value < 2**48):
+        raise InvalidInput(f"`{name}` must be a whole number from 0 up, not {value!r:.40}.")
+
+
+def _prefix(app: str | None, user: str | None) -> tuple[str, ...]:
+    if app is None and user is None:
+        return ()
+    check_id("app", app)
+    if user is not None:
+        check_id("user", user)
+    return tuple(each for each in (app, user) if each is not None)

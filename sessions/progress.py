@@ -1,0 +1,56 @@
+"""Waiting for history, on one blocked read however many are waiting."""
+
+import asyncio
+import time
+
+from ..bus.log import Progress, wait_for_progress
+from ..history.reads import has_record
+from ..schema import OutcomeUnknown, TurnlogError
+from .link import Link
+
+_RETRY_PAUSE = 0.2
+
+
+class ProgressWatcher:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._known = dict.fromkeys(range(link.bus.partitions), Progress())
+        self._news = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def wait(self) -> None:
+        """Return when history may have moved on, and at least about once a second."""
+        self._task = self._task or self._link.spawn(self._watch())
+        await self._news.wait()
+
+    async def confirm(self, partition: int, position: int, epoch: int, deadline: float) -> bool:
+        """Wait until history has a record, or (False) until it is certain that it never will."""
+        while True:
+            known = self._known[partition]
+            if known.epoch == epoch and known.applied >= position:
+                return True
+            if known.epoch > epoch and known.applied >= min(position, known.start):
+                # All that outlived the restart is in history now, so history can say.
+                history = self._link.history
+                return await history.read(lambda tx: has_record(tx, partition, position, epoch))
+            if time.monotonic() > deadline:
+                raise OutcomeUnknown(
+                    "Timed out waiting for the session consumer to store the append, which this "
+                    "Redis cannot keep safe alone. Its outcome is unknown, and a retry is safe. "
+                    "See `turnlog status`, and start a consumer with `turnlog consume session`."
+                )
+            await self.wait()
+
+    async def _watch(self) -> None:
+        afresh = True
+        while True:
+            try:
+                news = await wait_for_progress(self._link.bus, None if afresh else self._known)
+            except TurnlogError:
+                news = {}
+                await asyncio.sleep(_RETRY_PAUSE)
+            # Silence may mean that another Redis, whose entry ids are lower, has taken over.
+            afresh = not news
+            self._known |= news
+            woken, self._news = self._news, asyncio.Event()
+            woken.set()

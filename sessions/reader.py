@@ -1,0 +1,146 @@
+"""Reads: history, plus what Redis holds that history lacks.
+
+Redis is always read first. Whatever it has let go of by then is in history, so nothing falls
+between the two.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..bus import reads as on_bus
+from ..bus.keys import partition_of
+from ..history import reads as in_history
+from ..schema import Record, SessionKey, SessionNotFound, Timestamp
+from ..schema.head import PAGE_RECORDS, Head, Span, Value
+from ..schema.record import RawRecord, decode_record
+from .link import Link
+
+KEYS_A_PAGE = 500
+
+
+class Vanished(SessionNotFound):
+    """The session was deleted, or Redis restarted, in the middle of a read."""
+
+
+class Snapshot(NamedTuple):
+    """A session's head and state at one instant. Shared state is there even with no session."""
+
+    key: SessionKey
+    head: Head
+    state: dict[str, Any]
+    artifacts: dict[str, int]
+    partition: int
+    epoch: int
+    position: int
+    """The partition's: the state reflects at least every record up to it."""
+
+    def span(self, first_seq: int, after: int = 0) -> Span:
+        """The session's records from a seq, and after a position, up to this head."""
+        head = self.head
+        return Span(self.partition, self.epoch, head.incarnation, first_seq, after, head.position)
+
+
+class Reader:
+    def __init__(self, link: Link) -> None:
+        self._bus = link.bus
+        self._history = link.history
+
+    async def session(self, key: SessionKey, *, with_state: bool) -> Snapshot:
+        """The snapshot of a session that exists."""
+        partition = self._bus.keys(key).partition
+        [snapshot] = await self._snapshots_in(partition, [key], with_state)
+        if not snapshot.head.incarnation:
+            raise SessionNotFound(key)
+        return snapshot
+
+    async def snapshots(self, keys: Iterable[SessionKey], *, with_state: bool) -> list[Snapshot]:
+        """The snapshots of sessions that may or may not exist, in the order of their keys."""
+        groups: dict[int, list[SessionKey]] = {}
+        for key in keys:
+            groups.setdefault(partition_of(self._bus.partitions, key.app, key.user), []).append(key)
+        found = []
+        for partition, group in groups.items():
+            found += await self._snapshots_in(partition, group, with_state)
+        return sorted(found, key=lambda snapshot: snapshot.key)
+
+    async def _snapshots_in(
+        self, partition: int, keys: Sequence[SessionKey], with_state: bool
+    ) -> list[Snapshot]:
+        recent = await on_bus.read_recent(self._bus, partition, keys, with_state=with_state)
+        stored = await self._history.read(
+            lambda tx: in_history.read_stored(tx, keys, with_state=with_state)
+        )
+        snapshots = []
+        for key in keys:
+            kept = stored.heads.get(key, Head())
+            head = max(kept, recent.heads.get(key, kept))
+            if head.incarnation != kept.incarnation and head.incarnation <= recent.applied:
+                # History had this session and has it no more: it was deleted between the reads.
+                head = Head()
+            values = []
+            for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
+                for source in (stored.values, recent.values):
+                    values += source.get(owner, ())
+            state, artifacts = _fold(values, head)
+            place = (partition, recent.epoch, recent.position)
+            snapshots.append(Snapshot(key, head, state, artifacts, *place))
+        return snapshots
+
+    async def keys(
+        self, prefix: Sequence[str], after: SessionKey | None, limit: int
+    ) -> list[SessionKey]:
+        """The next keys, in order, under which there may be a session."""
+        partitions = self._bus.partitions
+        found: set[SessionKey] = set()
+        for each in [partition_of(partitions, *prefix)] if len(prefix) == 2 else range(partitions):
+            found.update(await on_bus.read_active(self._bus, each, prefix, after, limit))
+        found.update(
+            await self._history.read(lambda tx: in_history.read_keys(tx, prefix, after, limit))
+        )
+        return sorted(found)[:limit]
+
+    async def first_seq_from(self, snapshot: Snapshot, time: Timestamp) -> int:
+        partition, incarnation = snapshot.partition, snapshot.head.incarnation
+        return await self._history.read(
+            lambda tx: in_history.first_seq_from(tx, partition, incarnation, time)
+        )
+
+    async def pages(
+        self, key: SessionKey, span: Span, *, size: int = PAGE_RECORDS
+    ) -> AsyncIterator[list[bytes]]:
+        """The span's records as JSON, in order and with no gap. Raises `Vanished`."""
+        while span.after < span.upto:
+            page = await self._stored(span, size)
+            if not page:
+                pending = await on_bus.read_pending(self._bus, key, span, size)
+                # If history still has none, nothing was applied ahead of what Redis gave.
+                page = await self._stored(span, size) or pending
+            if not page:
+                raise Vanished(key)
+            last = RawRecord(page[-1]).header
+            span = span._replace(first_seq=last.seq, after=last.position)
+            yield page
+
+    async def records(self, key: SessionKey, span: Span) -> list[Record]:
+        records: list[Record] = []
+        async for page in self.pages(key, span):
+            records += map(decode_record, page)
+        return records
+
+    async def _stored(self, span: Span, size: int) -> list[bytes]:
+        return await self._history.read(lambda tx: in_history.read_span(tx, span, size))
+
+
+def _fold(values: list[Value], head: Head) -> tuple[dict[str, Any], dict[str, int]]:
+    """The latest value of each key: the session's state, and its artifacts' versions."""
+    latest: dict[tuple[bool, str], bytes] = {}
+    for scope, key, version, json in sorted(values, key=lambda value: value.version):
+        # What an earlier session of the same id left behind is older than this one's creation.
+        if scope in ("app", "user") or 0 < head.incarnation <= version:
+            latest[scope == "artifact", key] = json
+    state, artifacts = {}, {}
+    for (is_artifact, key), json in latest.items():
+        (artifacts if is_artifact else state)[key] = msgspec.json.decode(json)
+    return state, artifacts
