@@ -1,0 +1,5 @@
+"""The `turnlog` command."""
+
+from .entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,29 @@
+"""The list of commands. Each imports heavy code (web, rich) only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"turnlog {version('turnlog')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _turnlog(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """The event log for AI agents. To see it at work, run `turnlog demo`."""

@@ -1,0 +1,90 @@
+"""Writing to the terminal. Results go to standard output, and all else to standard error."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import typer
+
+from ..schema.codec import encode
+
+# Control characters but tab and newline, and those that break a line or reverse its direction.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+Progress = Callable[[int, int | None], None]
+"""Takes how much is done, and of how much if that is known."""
+
+
+def printable(text: str) -> str:
+    """The text with each character that a terminal would obey spelled out, as in `\\u001b`."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """As `printable`, with newlines and tabs spelled out too, and cut after `limit` characters."""
+    if limit is not None and len(text) > limit:
+        text = f"{text[:limit]}…"
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def styled(text: str, **style: Any) -> str:
+    """Colour text that is already printable, if standard output is a terminal that wants it."""
+    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return typer.style(text, **style) if wanted and os.environ.get("TERM") != "dumb" else text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def json_bytes(value: object) -> bytes:
+    """JSON on one line, in UTF-8 whatever the locale, with nothing for a terminal to obey."""
+    return printable(encode(value).decode()).encode()
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(json_bytes(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def note(message: str) -> None:
+    """Tell the user something that is no result. A terminal that has gone is no error."""
+    with suppress(OSError):
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def show_warnings() -> None:
+    """Print what turnlog and its libraries log, from warnings up."""
+    logging.basicConfig(handlers=[_WarningHandler()], level=logging.WARNING)
+
+
+class _WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        time = logging.Formatter().formatTime(record, "%Y-%m-%d %H:%M:%S")
+        cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+        note(f"{time} {record.levelname.lower()}: {record.getMessage().strip()}{cause}")
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Progress]:
+    """Show a bar for the length of the block, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import console, progress
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(one_line(description), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
