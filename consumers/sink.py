@@ -27,8 +27,13 @@ class Sink(Protocol):
         """Given the positions that history has for it, the ones to go on after."""
         ...
 
-    async def write(self, records: Mapping[int, list[RawRecord]]) -> None:
-        """Take each partition's next records. After an `Unavailable`, `resume` is called again."""
+    async def write(
+        self, records: Mapping[int, list[RawRecord]], reached: Mapping[int, int]
+    ) -> None:
+        """Take each partition's next records: all that history has up to the position reached.
+
+        After an `Unavailable`, `resume` is called again.
+        """
 
 
 async def run_sink(
@@ -60,8 +65,7 @@ class _SinkJob:
         records, reached, full = await self._history.read(self._read)
         if not reached:
             return False
-        if records:
-            await self._sink.write(records)
+        await self._sink.write(records, reached)
         await self._advance(reached)
         if not full:
             await anyio.sleep(_GATHER_SECONDS)
