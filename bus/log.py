@@ -103,15 +103,19 @@ async def checkpoint(bus: Bus, ends: Mapping[int, tuple[int, str]]) -> dict[int,
     }
 
 
-async def sweep(bus: Bus, partition: int, through: Place, *, idle_ms: int) -> None:
-    """Trim the stream through a place, and drop the heads and state that are idle and applied.
+async def free_applied(bus: Bus, through: Mapping[int, Place], *, idle_ms: int) -> None:
+    """Trim each stream through a place, and drop the heads and state that are idle and applied.
 
     A key goes when two sweeps, `idle_ms` apart, find it unchanged.
     """
-    fixed = partition_keys(partition)[:4]
-    due: list[bytes] = []
-    while due := await bus.run("sweep", [*fixed, *due], *through, idle_ms, REPEAT_WINDOW):
-        pass
+    partitions = list(map(partition_keys, through))
+    keys = [key for each in partitions for key in (each.meta, each.log, each.due)]
+    places = [field for place in through.values() for field in place]
+    for each, idle in zip(partitions, await bus.run("trim", keys, idle_ms, *places), strict=True):
+        due: list[bytes] = []
+        while idle:
+            fixed = [each.meta, each.due, each.active]
+            idle = due = await bus.run("sweep", [*fixed, *due], idle_ms, REPEAT_WINDOW)
 
 
 async def read_end(bus: Bus, partition: int) -> int:

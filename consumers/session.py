@@ -144,10 +144,9 @@ class _SessionJob:
             await anyio.sleep(_GATHER_SECONDS)
 
     async def _tidy(self) -> None:
-        for partition in self._places:
-            # Trimming lags by a round, so that viewers find the entries still in the stream.
-            through = self._trimmable.get(partition, streams.Place())
-            await streams.sweep(self._link.bus, partition, through, idle_ms=IDLE_MS)
+        # Trimming lags by a round, so that viewers find the entries still in the stream.
+        through = {each: self._trimmable.get(each, streams.Place()) for each in self._places}
+        await streams.free_applied(self._link.bus, through, idle_ms=IDLE_MS)
         self._trimmable = dict(self._places)
         history = self._link.history
         if deleted := await history.read(lambda tx: writes.find_purgeable(tx, self._places)):

@@ -41,6 +41,11 @@ class Cursor(NamedTuple):
         incarnation, seq, position, epoch, chunk = match.groups("")
         return cls(int(incarnation), int(seq), int(position), int(epoch), chunk)
 
+    def is_after(self, other: Cursor) -> bool:
+        if self.position != other.position or not (self.chunk and other.chunk):
+            return (self.position, self.chunk) > (other.position, other.chunk)
+        return tuple(map(int, self.chunk.split("-"))) > tuple(map(int, other.chunk.split("-")))
+
     @property
     def text(self) -> str:
         record = f"{self.incarnation}.{self.seq}.{self.position}.{self.epoch}"
@@ -144,11 +149,12 @@ _decode_header = stored_decoder(RecordHeader).decode
 class RawRecord:
     """A stored record on its way to viewers. However many there are, it is encoded once."""
 
-    __slots__ = ("_frame", "data", "header")
+    __slots__ = ("_frame", "data", "header", "place")
 
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.header = _decode_header(data)
+        self.place = self.header.place
         self._frame = b""
 
     def decode(self) -> Record:

@@ -1,6 +1,7 @@
 """The client: `async with connect() as log`."""
 
 from ..history.writes import DeadLetter
+from .export import export_session
 from .following import Feed
 from .handle import Session
 from .log import Log, SessionInfo, connect
@@ -16,4 +17,5 @@ __all__ = [
     "Settings",
     "Status",
     "connect",
+    "export_session",
 ]

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterator
+from typing import Self
 
 from ..bus.reads import read_chunks
 from ..schema import Record, SessionKey, SessionNotFound, Unavailable
@@ -18,22 +18,22 @@ logger = logging.getLogger("turnlog")
 _BATCH_BYTES = 256 * 1024
 _RETRY_PAUSE = 0.2
 
-Batches = AsyncGenerator[list[RawRecord], None]
+Batch = list[RawRecord]
 
 
 class Feed:
-    """Records in order: `async for record in feed`.
+    """Records in order: `async for record in feed`. A wait that is cancelled loses nothing.
 
     A gateway takes `batches` instead, to pass records on without decoding them. A batch is empty
     only after `nudge`.
     """
 
-    def __init__(self, batches: Batches, inbox: Inbox) -> None:
+    def __init__(self, batches: AsyncIterator[Batch], inbox: Inbox) -> None:
         self.batches = batches
         self.nudge = inbox.wake
-        self._batch = iter(())
+        self._batch: Iterator[RawRecord] = iter(())
 
-    def __aiter__(self) -> AsyncIterator[Record]:
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Record:
@@ -42,20 +42,28 @@ class Feed:
         return raw.decode()
 
 
-async def watch(inbox: Inbox) -> Batches:
+class Watcher:
     """Live records, with a `reset` of no session in the place of any that were missed."""
-    while True:
-        batch = await inbox.take()
-        if inbox.stale:
-            inbox.clear()
-            batch = [_notice("reset", SessionKey("", "", ""))]
-        yield batch
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        batch = await self._inbox.take()
+        if not self._inbox.stale:
+            return batch
+        self._inbox.clear()
+        return [_notice("reset", SessionKey("", "", ""))]
 
 
 class Follower:
     """Takes a viewer from its cursor through storage into the live records, as often as needed.
 
-    The inbox fills from before storage is read, so the two overlap and leave no gap.
+    The inbox fills from before storage is read, so the two overlap and leave no gap. It outlasts
+    outages, and ends after the session is deleted.
     """
 
     def __init__(
@@ -66,30 +74,72 @@ class Follower:
         self._key = key
         self._cursor = cursor
         self._inbox = inbox
+        self._catching_up: AsyncIterator[Batch] | None = None
+        self._epoch = 0
+        self._is_live = False
+        self._ended = False
 
-    async def batches(self, snapshot: Snapshot | None) -> Batches:
-        """Ends after the session is deleted, and outlasts outages. `snapshot` saves a read."""
-        while True:
+    async def start(self) -> None:
+        """Begin to catch up. Raises `SessionNotFound`."""
+        self._inbox.clear()
+        snapshot = await self._reader.session(self._key, with_state=False)
+        self._epoch = snapshot.epoch
+        self._catching_up = self._stored_batches(snapshot)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        while not self._ended:
             try:
-                if snapshot is None:
-                    self._inbox.clear()
-                    snapshot = await self._reader.session(self._key, with_state=False)
-                async with aclosing(self._stored_then_live(snapshot)) as batches:
-                    async for batch in batches:
-                        if batch:
-                            self._cursor = batch[-1].header.place
-                        yield batch
-                        if batch and batch[-1].header.kind == "deleted":
-                            return
+                batch = await (self._next_live() if self._is_live else self._next_stored())
             except (Vanished, Unavailable) as error:
                 logger.debug("A viewer will catch up again: %s", error)
                 await asyncio.sleep(_RETRY_PAUSE)
+                continue
             except SessionNotFound:
-                yield [_notice("deleted", self._key)]
-                return
-            snapshot = None
+                batch = [_notice("deleted", self._key)]
+            if batch is not None:
+                if batch:
+                    self._cursor = batch[-1].place
+                    self._ended = batch[-1].header.kind == "deleted"
+                return batch
+        raise StopAsyncIteration
 
-    async def _stored_then_live(self, snapshot: Snapshot) -> Batches:
+    async def _next_live(self) -> Batch | None:
+        taken = await self._inbox.take()
+        batch, cursor = [], self._cursor
+        for record in taken:
+            if record.place.is_after(cursor):
+                if not self._continues(record, cursor):
+                    self._inbox.spoil()
+                    break
+                batch.append(record)
+                cursor = record.place
+                if record.header.kind == "deleted":
+                    break
+        self._is_live = not self._inbox.stale
+        return batch if batch or (self._is_live and not taken) else None
+
+    def _continues(self, record: RawRecord, cursor: Cursor) -> bool:
+        """Whether a live record comes from the same life of Redis as what went before it."""
+        header = record.header
+        if header.kind == "chunk":
+            return header.position == cursor.position and header.epoch == cursor.epoch
+        return header.epoch == self._epoch
+
+    async def _next_stored(self) -> Batch | None:
+        if self._catching_up is None:
+            await self.start()
+        # If this step fails or is cancelled, the next starts afresh from the cursor.
+        batches, self._catching_up = self._catching_up, None
+        if batches and (batch := await anext(batches, None)):
+            self._catching_up = batches
+            return batch
+        self._is_live = True
+        return None
+
+    async def _stored_batches(self, snapshot: Snapshot) -> AsyncIterator[Batch]:
         if not await self._can_resume(snapshot):
             yield [_notice("reset", self._key)]
         batch, size = [], 0
@@ -101,19 +151,6 @@ class Follower:
                 batch, size = [], 0
         if batch:
             yield batch
-        overlapping = True
-        while True:
-            batch = await self._inbox.take()
-            if self._inbox.stale:
-                return
-            if overlapping and batch:
-                batch = [record for record in batch if _is_after(record, self._cursor)]
-                if not batch:
-                    continue
-                if not self._continues(batch[0], snapshot):
-                    return
-                overlapping = False
-            yield _through_deletion(batch)
 
     async def _can_resume(self, snapshot: Snapshot) -> bool:
         """Whether what the viewer saw last is still true, and what followed it is still kept."""
@@ -123,55 +160,31 @@ class Follower:
         if cursor.incarnation != head.incarnation or cursor.seq > head.seq:
             return False
         seen = cursor._replace(chunk="")
-        if seen != Cursor(head.incarnation, head.seq, head.position, head.epoch):
+        if seen.text != head.cursor:
             span = snapshot.span(cursor.seq, cursor.position - 1)
             page = await anext(self._reader.pages(self._key, span, size=1), None)
-            if not page or RawRecord(page[0]).header.place != seen:
+            if not page or RawRecord(page[0]).place != seen:
                 return False
         if not cursor.chunk:
             return True
         chunk = await anext(read_chunks(self._bus, self._key, cursor.chunk), None)
-        return chunk is not None and chunk.header.place == cursor
+        return chunk is not None and chunk.place == cursor
 
     async def _stored(self, snapshot: Snapshot) -> AsyncIterator[RawRecord]:
         """The records after the cursor, each followed by those of its chunks that are kept."""
         cursor = self._cursor
-        chunks = read_chunks(self._bus, self._key, cursor.chunk)
+        kept = read_chunks(self._bus, self._key, cursor.chunk)
+        chunks = (chunk async for chunk in kept if chunk.place.is_after(cursor))
         chunk = await anext(chunks, None)
         async for page in self._reader.pages(self._key, snapshot.span(cursor.seq, cursor.position)):
             for record in map(RawRecord, page):
                 while chunk and chunk.header.position < record.header.position:
-                    if _is_after(chunk, cursor):
-                        yield chunk
+                    yield chunk
                     chunk = await anext(chunks, None)
                 yield record
         while chunk and chunk.header.position <= snapshot.head.position:
-            if _is_after(chunk, cursor):
-                yield chunk
+            yield chunk
             chunk = await anext(chunks, None)
-
-    def _continues(self, record: RawRecord, snapshot: Snapshot) -> bool:
-        """Whether the first live record comes from the same life of Redis as what was read."""
-        header, cursor = record.header, self._cursor
-        if header.kind == "chunk":
-            return (header.position, header.epoch) == (cursor.position, cursor.epoch)
-        return header.epoch == snapshot.epoch
-
-
-def _is_after(record: RawRecord, cursor: Cursor) -> bool:
-    header = record.header
-    return _order(header.position, header.chunk) > _order(cursor.position, cursor.chunk)
-
-
-def _order(position: int, chunk: str) -> tuple[int, ...]:
-    return (position, *map(int, chunk.split("-"))) if chunk else (position,)
-
-
-def _through_deletion(batch: list[RawRecord]) -> list[RawRecord]:
-    for index, record in enumerate(batch):
-        if record.header.kind == "deleted":
-            return batch[: index + 1]
-    return batch
 
 
 def _notice(kind: Kind, key: SessionKey) -> RawRecord:

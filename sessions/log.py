@@ -8,7 +8,7 @@ import os
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any, Self
 
@@ -33,7 +33,7 @@ from ..schema.head import PAGE_RECORDS
 from ..schema.key import check_id
 from ..schema.record import Cursor, decode_record
 from .connections import Connections
-from .following import Feed, Follower, watch
+from .following import Feed, Follower, Watcher
 from .handle import Session
 from .hub import Inbox
 from .reader import KEYS_A_PAGE, Vanished
@@ -269,12 +269,11 @@ class Log:
         client, inbox = await self._client(), Inbox()
         await client.hub.subscribe(key, inbox)
         try:
-            snapshot = None
-            if cursor == Cursor():
-                snapshot = await client.reader.session(key, with_state=False)
             follower = Follower(client.link, client.reader, key, cursor, inbox)
-            async with aclosing(follower.batches(snapshot)) as batches:
-                yield Feed(batches, inbox)
+            # A viewer that has seen the session is told of its deletion by a record instead.
+            if cursor == Cursor():
+                await follower.start()
+            yield Feed(follower, inbox)
         finally:
             client.hub.unsubscribe(key, inbox)
 
@@ -287,8 +286,7 @@ class Log:
         topic, hub, inbox = _prefix(app, user), (await self._client()).hub, Inbox()
         await hub.subscribe(topic, inbox)
         try:
-            async with aclosing(watch(inbox)) as batches:
-                yield Feed(batches, inbox)
+            yield Feed(Watcher(inbox), inbox)
         finally:
             hub.unsubscribe(topic, inbox)
 

@@ -1,26 +1,17 @@
 #!lua flags=allow-oom
--- Frees what history has: trims the stream, drops idle heads and overlays, and cuts busy heads
--- back to their window of fingerprints.
+-- Drops the heads and overlays that are idle and applied, and cuts busy heads back to their window
+-- of fingerprints.
 --
--- KEYS     meta, log, due, active, then the heads and overlays to look at, from the last reply
--- ARGV     2 the epoch of 3, an entry to trim through; 4 idle milliseconds; 5 the window's size
+-- KEYS     meta, due, active, then the heads and overlays to look at, from the last reply
+-- ARGV     2 idle milliseconds, 3 the window's size
 -- Returns  the keys to look at in another call
 
 local KEYS_A_CALL, SLOTS_A_CALL = 200, 4000
 
-local meta, log, due, active = unpack(KEYS, 1, 4)
+local meta, due, active = unpack(KEYS, 1, 3)
 local partition = open_partition(meta, current_life())
-local now_ms, window = math.floor(now_us() / 1000), tonumber(ARGV[5])
+local now_ms, window = math.floor(now_us() / 1000), tonumber(ARGV[3])
 local slots_left = SLOTS_A_CALL
-
-local function trim_through(entry)
-  local trimmed, cursor = unpack(redis.call('HMGET', meta, 'trimmed', 'cursor'))
-  if id_before(trimmed, entry) and not id_before(cursor, entry) then
-    local ms, n = string.match(entry, '(%d+)-(%d+)')
-    redis.call('XTRIM', log, 'MINID', ms .. '-' .. int(n + 1))
-    redis.call('HSET', meta, 'trimmed', entry)
-  end
-end
 
 -- Returns false if this call's allowance ran out first.
 local function prune(key, floor, seq)
@@ -56,17 +47,14 @@ local function visit(key)
   local seq = tonumber(string.match(last, '^%d+ %d+ (%d+)'))
   if not seq or prune(key, tonumber(floor) or 0, seq) then
     redis.call('HSET', key, 'seen', position)
-    redis.call('ZADD', due, now_ms + 1, key)
+    redis.call('ZADD', due, now_ms, key)
   end
 end
 
-if partition.epoch == tonumber(ARGV[2]) then
-  trim_through(ARGV[3])
-end
-if #KEYS > 4 then
-  for i = 5, #KEYS do
+if #KEYS > 3 then
+  for i = 4, #KEYS do
     visit(KEYS[i])
   end
   redis.call('HSET', meta, 'swept', int(partition.swept))
 end
-return redis.call('ZRANGEBYSCORE', due, '-inf', int(now_ms - ARGV[4]), 'LIMIT', 0, KEYS_A_CALL)
+return redis.call('ZRANGEBYSCORE', due, '-inf', int(now_ms - ARGV[2]), 'LIMIT', 0, KEYS_A_CALL)

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from support.deployment import caught_up
+from support.events import KEY, say, setting
 from turnlog.schema import (
     Conflict,
     Content,
@@ -20,20 +21,10 @@ from turnlog.schema import (
     Timestamp,
 )
 
-KEY = SessionKey("shop", "ann", "s1")
-
 
 @pytest.fixture(params=[True, False], ids=["bus-acknowledges", "history-acknowledges"])
 def fsync(request):
     return request.param
-
-
-def say(text, **delta):
-    return Event.message("agent", text, state_delta=delta)
-
-
-def setting(delta):
-    return Event(author="agent", actions=EventActions(state_delta=delta))
 
 
 async def test_an_event_goes_from_append_to_history(log, deployment):

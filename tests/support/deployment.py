@@ -18,6 +18,7 @@ from turnlog.sessions import connect
 class Deployment:
     def __init__(self, redis_server, directory):
         self.redis = redis_server
+        self.bus = redis_server.url
         self.directory = directory
         self.history_file = directory / "history.db"
         self.history = f"sqlite:///{self.history_file}"
@@ -38,7 +39,7 @@ class Deployment:
                 process.send_signal(signal.SIGKILL)
 
     def connect(self, **options):
-        options = {"bus": self.redis.url, "history": self.history, **options}
+        options = {"bus": self.bus, "history": self.history, **options}
         return connect(directory=self.directory, **options)
 
     @asynccontextmanager
