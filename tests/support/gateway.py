@@ -1,0 +1,106 @@
+"""A real gateway in this process, and clients of it."""
+
+import asyncio
+import json
+import socket
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import anyio
+import httpx
+
+from turnlog.consumers.ui import serve_gateway
+
+API_KEY = "test-key-0123456789"
+
+
+def path_of(key, rest=""):
+    app, user, session = (quote(each, safe="") for each in (key.app, key.user, key.session))
+    return f"/v1/apps/{app}/users/{user}/sessions/{session}{rest}"
+
+
+class Gateway(httpx.AsyncClient):
+    """An HTTP client that sends the key, with the gateway that it talks to."""
+
+    def __init__(self, url, server):
+        headers = {"authorization": f"Bearer {API_KEY}"}
+        super().__init__(base_url=url, headers=headers, timeout=20, trust_env=False, verify=False)
+        self._server = server
+
+    async def stop(self):
+        self._server.cancel()
+        await asyncio.wait([self._server])
+
+    @asynccontextmanager
+    async def viewing(self, key, *, last_event_id=None, **params):
+        headers = {"last-event-id": last_event_id} if last_event_id else {}
+        path = path_of(key, "/stream")
+        async with self.stream("GET", path, headers=headers, params=params) as response:
+            assert response.status_code == 200, await response.aread()
+            yield Viewer(response)
+
+    @asynccontextmanager
+    async def raw(self, method, path, *headers, key=API_KEY):
+        """A socket on which a request's head has been sent, and nothing has been read."""
+        lines = [f"{method} {path} HTTP/1.1", "Host: test", f"Authorization: Bearer {key}"]
+        with socket.socket() as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
+            connection.connect((self.base_url.host, self.base_url.port))
+            async with await anyio.abc.SocketStream.from_socket(connection.dup()) as stream:
+                connection.close()
+                await stream.send("\r\n".join([*lines, *headers, "", ""]).encode())
+                yield stream
+
+
+class Viewer:
+    """The frames of one SSE response, as parsed JSON."""
+
+    def __init__(self, response):
+        self.response = response
+        self._blocks = self._read_blocks()
+
+    async def block(self):
+        """The next heartbeat or frame as bytes, or None at the end of the stream."""
+        with anyio.fail_after(20):
+            return await anext(self._blocks, None)
+
+    async def frame(self):
+        while (block := await self.block()) == b":":
+            pass
+        if block is None:
+            return None
+        id_line, data_line = block.split(b"\n")
+        frame = json.loads(data_line.removeprefix(b"data: "))
+        assert id_line.decode() == f"id: {frame['cursor']}"
+        return frame
+
+    async def frames(self, count):
+        return [await self.frame() for _ in range(count)]
+
+    async def _read_blocks(self):
+        rest = b""
+        async for data in self.response.aiter_bytes():
+            *blocks, rest = (rest + data).split(b"\n\n")
+            for block in blocks:
+                yield block
+
+
+@asynccontextmanager
+async def serving(log):
+    started = asyncio.get_running_loop().create_future()
+
+    class Status:
+        def started(self, url):
+            started.set_result(url)
+
+    server = asyncio.create_task(serve_gateway(log, api_key=API_KEY, port=0, task_status=Status()))
+    await asyncio.wait([started, server], return_when=asyncio.FIRST_COMPLETED)
+    if server.done():
+        server.result()
+    async with Gateway(started.result(), server) as gateway:
+        try:
+            yield gateway
+        finally:
+            await gateway.stop()
+    if not server.cancelled():
+        server.result()
