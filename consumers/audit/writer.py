@@ -52,11 +52,13 @@ class Writer:
         if self._path.exists():
             self._folder.cut(self._path, self._size)
         expected = [stored.get(partition, 0) for partition in range(len(chain.positions))]
-        written = self._head.number if self._head else 0
-        lost = chain.number < written or any(map(int.__lt__, chain.positions, expected))
+        head = self._head or Head(0, chain.hash)
+        lost = (chain.number <= head.number and chain.hash != head.hash) or any(
+            chain.positions[partition] < position for partition, position in stored.items()
+        )
         lines = self._begin()
         if lost:
-            lines.append(chain.add_note(Loss(Timestamp.now().text, written, expected)))
+            lines.append(chain.add_note(Loss(Timestamp.now().text, head.number, expected)))
         self._commit(lines)
         if lost:
             logger.warning(
