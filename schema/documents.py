@@ -93,6 +93,10 @@ def _syntax_error(error: json.JSONDecodeError, start: int, line: int) -> Invalid
     cause = re.sub(r"( starting)? at$", "", error.msg)
     if cause == "Invalid control character" and text[at] in "\r\n":
         cause = "The line ends inside a string"
+    elif text[at] in "]}" and text[start:at].rstrip().endswith(","):
+        cause = f"A comma comes right before this {text[at]!r}"
+    elif cause.startswith("Expecting"):
+        cause += f", found {text[at : at + 20].splitlines()[0] or text[at]!r}"
     return InvalidInput(
         f"Line {fault_line}: The JSON is not valid at column {error.colno}: {cause}."
     )

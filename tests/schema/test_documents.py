@@ -77,6 +77,8 @@ def test_nesting_has_the_limit_of_parse_json(opening):
         (b'{\n}\n{\n "a": [\n  1\n', "Line 3: .* cut off: the input ends on line 5"),
         (b'{\n}\n{\n "a": 1,\n "b": 2\n "c": 3\n}', "Line 6: .* column 2: Expecting ','"),
         (b"[\n{},\n{}\n{}\n]", "Line 4: .* Expecting ','"),
+        (b"[\n1,\n]", "Line 3: .* comma"),
+        (b"```json\n{}\n```", "Line 1: .* found '```json'"),
         (b"{}\n{},\n", "Line 2: .* column 3"),
         (b"{}\n" + b"1" * 5000, "Line 2: "),
         (b'[\n1,\n2,\n"caf\xe9"]', "Line 4: .* not UTF-8"),
