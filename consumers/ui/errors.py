@@ -74,7 +74,8 @@ ERROR_HANDLERS: dict[Any, Callable[..., Any]] = {
     Conflict: _conflict,
     LimitExceeded: _refusal(413, "limit_exceeded"),
     OutcomeUnknown: _outage(
-        "outcome_unknown", "The write timed out and may have been stored. Send it again."
+        "outcome_unknown",
+        "The write timed out and may have been stored. Events that have ids are safe to resend.",
     ),
     BusFull: _outage("full", "The log is full until its backlog has drained. Try again."),
     TurnlogError: _outage("unavailable", "The log's servers cannot do this now. Try again."),

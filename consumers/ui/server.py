@@ -10,13 +10,11 @@ import anyio
 import uvicorn
 from anyio.abc import TaskStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...schema import InvalidInput, Misconfigured
 from ...sessions import Log
 from .app import create_app
-
-SEND_TIMEOUT_SECONDS = 30.0
+from .connection import Connection
 
 _GRACE_SECONDS = 2.0
 # Longer than proxies keep an idle connection, so that they are the ones to close it.
@@ -62,7 +60,7 @@ class _Server(uvicorn.Server):
 
         config = uvicorn.Config(
             run_request,
-            http=_Connection,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -79,7 +77,7 @@ class _Server(uvicorn.Server):
         connections, requests = self.server_state.connections, self.server_state.tasks
         with anyio.move_on_after(_GRACE_SECONDS):
             for connection in connections:
-                if isinstance(connection, _Connection) and connection.is_stalled_stream():
+                if isinstance(connection, Connection) and connection.is_stalled_stream():
                     connection.transport.abort()
             await self.shutdown()
         for connection in list(connections):
@@ -88,49 +86,6 @@ class _Server(uvicorn.Server):
             request.cancel()
         if requests:
             await asyncio.wait(requests, timeout=_GRACE_SECONDS)
-
-
-class _Connection(HttpToolsProtocol):
-    """Drops a client that has stopped reading.
-
-    An ASGI app cannot: it can only close a connection, and closing waits for the client to read.
-    """
-
-    _timer: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        # A URL may hold the key. uvicorn's own option only clears a logger that others can set up.
-        self.access_log = False
-
-    def is_stalled_stream(self) -> bool:
-        return self.flow.write_paused and not self.cycle.response_complete
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._expect_progress()
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._cancel_timer()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._cancel_timer()
-
-    def _expect_progress(self) -> None:
-        unsent = self.transport.get_write_buffer_size()
-        self._timer = self.loop.call_later(SEND_TIMEOUT_SECONDS, self._check_progress, unsent)
-
-    def _check_progress(self, unsent_before: int) -> None:
-        if self.transport.get_write_buffer_size() < unsent_before:
-            self._expect_progress()
-        else:
-            self.transport.abort()
-
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -79,6 +79,15 @@ async def test_a_body_of_unstated_length_is_refused_once_past_the_limit(gateway,
         assert (await connection.receive()).startswith(b"HTTP/1.1 413")
 
 
+async def test_headers_that_do_not_end_are_refused(gateway):
+    async with gateway.raw("GET", "/healthz") as connection:
+        assert (await connection.receive()).startswith(b"HTTP/1.1 200")
+        await connection.send(b"GET /healthz HTTP/1.1\r\nCookie: " + b"x" * 66_000)
+        answer = b"".join([data async for data in connection])
+    assert b"HTTP/1.1 400" in answer
+    assert b"64 KiB" in answer
+
+
 async def test_a_bad_body_is_named_and_none_of_it_is_appended(gateway, log, key):
     deep = b'{"actions": {"state_delta": {"a": %b}}}' % (b"[" * 199 + b"]" * 199)
     for body, status, cause in [
