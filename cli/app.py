@@ -4,12 +4,30 @@ from typing import Annotated
 
 import typer
 
+from . import health, services, tailing, transfer, viewing
+from .demo import demo
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command()(demo)
+app.command()(services.up)
+app.command()(services.serve)
+app.command()(services.consume)
+app.command("import")(transfer.import_)
+app.command()(transfer.export)
+app.command()(viewing.sessions)
+app.command()(viewing.show)
+app.command()(tailing.tail)
+app.command()(health.status)
+app.command()(health.dead_letters)
+
+audit = typer.Typer(no_args_is_help=True, help="Work with the audit files.")
+audit.command()(health.verify)
+app.add_typer(audit, name="audit")
 
 
 def _print_version(asked: bool) -> None:

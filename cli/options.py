@@ -25,6 +25,8 @@ from .terminal import show_warnings
 App = Annotated[str, typer.Argument(metavar="APP", help="The app's id.")]
 User = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+OnlyApp = Annotated[str | None, typer.Argument(metavar="APP", help="Only this app's sessions.")]
+OnlyUser = Annotated[str | None, typer.Argument(metavar="USER", help="Only this user's.")]
 
 _Bus = Annotated[
     str | None,

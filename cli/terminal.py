@@ -51,6 +51,12 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
+def print_fields(fields: dict[str, str]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"  {styled(one_line(name).ljust(width), dim=True)}  {one_line(value)}", flush=True)
+
+
 def note(message: str) -> None:
     """Tell the user something that is no result. A terminal that has gone is no error."""
     with suppress(OSError):

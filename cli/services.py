@@ -1,0 +1,76 @@
+"""`up`, `serve` and `consume`: the commands that run until they are stopped."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+import anyio
+import typer
+
+from ..schema.urls import without_secrets
+from .api_key import ApiKey, require_key
+from .lifetime import running, until_signalled
+from .options import Options, command
+from .terminal import print_fields, print_json
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8470
+
+_Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where the gateway listens.")]
+_Port = Annotated[
+    int, typer.Option(min=0, max=65535, metavar="N", help="The gateway's port; 0 takes a free one.")
+]
+
+
+@command
+async def up(options: Options, host: _Host = DEFAULT_HOST, port: _Port = DEFAULT_PORT) -> None:
+    """Run Redis, the consumers and the gateway, with no set-up."""
+    from .pipeline import run_pipeline
+
+    async with until_signalled(), run_pipeline(options.settings, host=host, port=port) as pipeline:
+        _announce(options, "turnlog", _gateway(pipeline.url, pipeline.key))
+        await anyio.sleep_forever()
+
+
+@command
+async def serve(options: Options, host: _Host = DEFAULT_HOST, port: _Port = DEFAULT_PORT) -> None:
+    """Run the HTTP gateway alone."""
+    from ..consumers.ui import serve_gateway
+
+    key = require_key(options.settings.directory)
+    async with until_signalled(), options.connect() as log:
+        gateway = partial(serve_gateway, log, api_key=key.secret, host=host, port=port)
+        async with running(gateway) as url:
+            _announce(options, "The gateway", _gateway(url, key))
+            await anyio.sleep_forever()
+
+
+@command
+async def consume(
+    options: Options,
+    consumer: Annotated[
+        Literal["session", "audit"],
+        typer.Argument(help="session keeps history and state; audit writes the audit files."),
+    ],
+) -> None:
+    """Run one consumer alone."""
+    from ..consumers import consume_audit, consume_sessions
+
+    role = {"session": consume_sessions, "audit": consume_audit}[consumer]
+    async with until_signalled(), options.connect() as log, running(partial(role, log)):
+        files = {"audit": str(options.settings.audit)} if consumer == "audit" else {}
+        _announce(options, f"The {consumer} consumer", files)
+        await anyio.sleep_forever()
+
+
+def _gateway(url: str, key: ApiKey) -> dict[str, str]:
+    return {"url": url, **({"link": key.link(f"{url}/")} if key.generated else {})}
+
+
+def _announce(options: Options, what: str, fields: dict[str, str]) -> None:
+    settings = options.settings
+    fields |= {"bus": without_secrets(settings.bus), "history": without_secrets(settings.history)}
+    if options.json:
+        print_json(fields)
+    else:
+        print(f"{what} is running. Press Ctrl-C to stop.")
+        print_fields(fields)
