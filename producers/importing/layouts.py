@@ -54,8 +54,11 @@ def _as_export(document: Any) -> dict[str, Any] | None:
         return None
     if document.keys() == {"output"}:
         return _as_export(document["output"])
-    is_session = "events" in document or not _SESSION_KEYS.isdisjoint(document)
-    return document if is_session and _EVENT_KEYS.isdisjoint(document) else None
+    # Either may have extra keys: an event a `userId`, a session an `author`.
+    names_session = not _SESSION_KEYS.isdisjoint(document)
+    if _EVENT_KEYS.isdisjoint(document):
+        return document if names_session or "events" in document else None
+    return document if type(document.get("events")) is list and "content" not in document else None
 
 
 def _read_envelope(export: dict[str, Any], recording: Recording) -> dict[str, str]:
@@ -66,13 +69,15 @@ def _read_envelope(export: dict[str, Any], recording: Recording) -> dict[str, st
 
 
 def _read_event(value: Any, recording: Recording) -> None:
-    if type(value) is dict and (state := _field(value, dict, FIRST_STATE)) is not None:
+    if type(value) is not dict:
+        raise InvalidInput(f"An event must be a JSON object, not {describe(value)}.")
+    if _as_export(value) is not None:
+        raise InvalidInput("This is a session, not an event. Give each session a file of its own.")
+    if (state := _field(value, dict, FIRST_STATE)) is not None:
         if recording.events or recording.chunks:
             raise InvalidInput("The export of another session starts here. Split the file here.")
         recording.starts_with(state)
         del value[FIRST_STATE]
-    if type(value) is not dict:
-        raise InvalidInput(f"An event must be a JSON object, not {describe(value)}.")
     recording.add(decode_event(value))
 
 

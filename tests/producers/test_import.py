@@ -60,7 +60,7 @@ SNAKE = {"id": "s1", "app_name": "shop", "user_id": "ann", "last_update_time": 1
 @pytest.mark.parametrize(
     "document",
     [
-        export(line("hi"), state={"n": 1}, lastUpdateTime=1781000000, mocks={}),
+        export(line("hi"), state={"n": 1}, lastUpdateTime=1781000000, mocks={}, author="me"),
         {**SNAKE, "state": {"n": 1}, "events": [line("hi")]},
         {**SNAKE, "context": {"n": 1}, "events": [line("hi")], "past_events": []},
         {"output": {**SNAKE, "state": {"n": 1}, "events": [line("hi")]}},
@@ -73,7 +73,7 @@ async def test_every_envelope_gives_its_ids_state_and_events(log, save, document
 
 
 async def test_missing_ids_get_defaults_and_given_ones_win(log, save):
-    bare, named = save("chat.jsonl", jsonl(line("hi"))), save("a.json", export())
+    bare, named = save("chat.jsonl", jsonl(line("hi", userId="x"))), save("a.json", export())
     first, second = await import_files(log, [bare, named], user="bo")
     assert first.imported.key == SessionKey("imported", "bo", "chat")
     assert first.defaults == {"app": "imported", "session": "chat"}
@@ -267,6 +267,7 @@ BAD_FILES = {
     "id type": (export(userId=7), "`userId` must be text, not 7"),
     "id value": (export(id=".."), "session id cannot be"),
     "two exports": (jsonl(export(), export()), "Line 2: A session export must be alone"),
+    "array of exports": ([export(line("a"))], r"Event \[0\]: This is a session"),
     "empty": ("\n", "It is empty"),
     "empty array": ("[]", "no events"),
 }
