@@ -25,7 +25,7 @@ class Feed:
     """Records in order: `async for record in feed`. A wait that is cancelled loses nothing.
 
     A gateway takes `batches` instead, to pass records on without decoding them. A batch is empty
-    only after `nudge`.
+    after `nudge`, and now and then while an outage is waited out.
     """
 
     def __init__(self, batches: AsyncIterator[Batch], inbox: Inbox) -> None:
@@ -96,7 +96,7 @@ class Follower:
             except (Vanished, Unavailable) as error:
                 logger.debug("A viewer will catch up again: %s", error)
                 await asyncio.sleep(_RETRY_PAUSE)
-                continue
+                batch = []
             except SessionNotFound:
                 batch = [_notice("deleted", self._key)]
             if batch is not None:

@@ -182,7 +182,7 @@ async def test_thirty_idle_seconds_bring_no_error_and_no_polling(log, deployment
 async def test_redis_lets_go_of_what_history_has(log, deployment, monkeypatch):
     def kept():
         redis = deployment.redis.client
-        names = [name for name in redis.keys() if b":head:" in name or b":state:" in name]
+        names = redis.keys("*:head:*") + redis.keys("*:state:*")
         return len(names) + sum(map(redis.xlen, redis.keys("turnlog:*:log")))
 
     await log.create(KEY, state={"n": 0, "user:n": 0, "app:n": 0})
