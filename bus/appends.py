@@ -2,21 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from ..schema import Event, LimitExceeded, SessionKey
 from ..schema.codec import encode
-from ..schema.draft import Draft, fingerprint
+from ..schema.draft import MAX_APPEND_BYTES, Draft, fingerprint
 from ..schema.head import Head
 from .bus import Bus
-from .keys import SessionKeys, partition_keys, partition_of
+from .keys import SessionKeys, partition_keys, partition_of, session_keys
 from .reads import format_head
 
 CHUNK_TTL_MS = 600_000
-MAX_APPEND_EVENTS = 10_000
-MAX_APPEND_BYTES = 64 * 1024 * 1024
 
 _APP_CLOCK_BITS = 40
 
@@ -35,11 +33,9 @@ class Guard(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     since_epoch: int | None = None
 
 
-class _Item(msgspec.Struct, array_like=True, gc=False):
-    kind: str
-    fingerprints: tuple[str, ...]
-    body: str
-    timestamp: str
+class _More(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """What only some items have."""
+
     writes: list[str]
     """Overlay, field and JSON of each write."""
     app_version: str | None = None
@@ -47,14 +43,13 @@ class _Item(msgspec.Struct, array_like=True, gc=False):
     unclosed_piece: str | None = None
 
 
-class _Request(msgspec.Struct, array_like=True, gc=False):
-    head: str
-    name: str
-    items: list[_Item]
-    side: tuple[str, str, str] | None
+class _Options(msgspec.Struct, array_like=True, gc=False):
+    """What only some appends have."""
+
+    side: tuple[str, str, str] | None = None
     """The session's overlay, chunks and unclosed chunks, if the items need them."""
-    batch: str | None
-    guard: Guard | None
+    batch: str | None = None
+    guard: Guard | None = None
     seed: tuple[int, list[str]] | None = None
 
 
@@ -65,14 +60,13 @@ class Placed(msgspec.Struct, array_like=True, gc=False):
     position: int
     epoch: int
     chunk: str
-    app_version: str = "0"
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
     """What became of an append, and the session's head after it.
 
-    `cold` asks for a seed; `moved` is a guard that failed; `repeated` is a whole batch that was
-    appended before, and places only its last record.
+    `cold` asks for a seed; `moved` is a guard that failed; `repeated` was appended before as a
+    whole, and places only its last record. A lone record is not placed: it is the head.
     """
 
     status: Literal["ok", "repeated", "cold", "missing", "exists", "moved"]
@@ -80,7 +74,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     seq: int
     position: int
     epoch: int
-    placed: list[Placed]
+    placed: tuple[Placed, ...] = ()
 
 
 class Flushed(NamedTuple):
@@ -93,27 +87,46 @@ class Flushed(NamedTuple):
 class Append:
     """Drafts of one session, encoded for the bus, to be written together or not at all."""
 
-    __slots__ = ("app", "app_items", "declared", "partition", "request", "size")
+    __slots__ = ("app", "app_writes", "declared", "partition", "request", "size")
 
     def __init__(
         self, bus: Bus, key: SessionKey, drafts: Sequence[Draft], guard: Guard | None
     ) -> None:
-        keys = bus.keys(key)
+        keys = session_keys(bus.partitions, key)
         self.app = key.app
         self.partition = keys.partition
         self.declared = [keys.head]
-        self.app_items: list[_Item] = []
+        self.app_writes: dict[int, _More] = {}
+        """The drafts that write `app:` keys, by their index."""
+        self.request: list[Any] = [keys.head, len(drafts), None]
         self.size = 0
-        items = [self._item(keys, draft) for draft in drafts]
-        side = batch = None
-        if any(item.kind != "event" or item.unclosed_id for item in items):
-            side = (keys.session_overlay, keys.chunks, keys.unclosed)
-            self.declared += side
-        if len(drafts) > 1:
-            batch = fingerprint([draft.fingerprints[:1] for draft in drafts])
-        if guard:
-            self.declared += guard.overlays
-        self.request = _Request(keys.head, keys.json, items, side, batch, guard)
+        side = None
+        for index, draft in enumerate(drafts):
+            body = draft.body(keys.json)
+            self.size += len(body)
+            if self.size > MAX_APPEND_BYTES:
+                raise LimitExceeded("One append holds at most 64 MiB. Split it.")
+            is_rust = draft.event is not None and draft.event.dialect == "adk-rust"
+            more = self._more(keys, index, draft, is_rust) if draft.writes or is_rust else None
+            if is_rust or draft.kind != "event":
+                side = (keys.session_overlay, keys.chunks, keys.unclosed)
+            self.request += (
+                draft.kind,
+                draft.fingerprints,
+                body.decode(),
+                draft.timestamp.text,
+                more,
+            )
+        if side or guard or len(drafts) > 1:
+            batch = (
+                fingerprint([draft.fingerprint for draft in drafts]) if len(drafts) > 1 else None
+            )
+            self.request[2] = _Options(side, batch, guard)
+            self.declared += (*(side or ()), *(guard.overlays if guard else ()))
+
+    def app_version(self, index: int) -> int:
+        """The version that a draft's `app:` keys were given, or 0."""
+        return int(self.app_writes[index].app_version or 0) if index in self.app_writes else 0
 
     def seed(self, since: int, head: Head, fingerprints: Sequence[tuple[int, str]]) -> None:
         """Send along what history knew of the session when it had reached position `since`."""
@@ -123,26 +136,22 @@ class Append:
             fields += (str(seq), joined)
             for each in joined.split():
                 fields += (each, str(seq))
-        self.request.seed = (since, fields)
+        self.request[2] = options = self.request[2] or _Options()
+        options.seed = (since, fields)
 
-    def _item(self, keys: SessionKeys, draft: Draft) -> _Item:
-        body = draft.body()
-        self.size += len(body)
-        if self.size > MAX_APPEND_BYTES:
-            raise LimitExceeded("One append holds at most 64 MiB. Split it.")
-        item = _Item(draft.kind, draft.fingerprints, body.decode(), draft.timestamp.text, [])
+    def _more(self, keys: SessionKeys, index: int, draft: Draft, is_rust: bool) -> _More:
+        more = _More([])
         for scope, name, value in draft.writes:
             overlay = keys.overlay(scope)
-            item.writes += (overlay, f"{scope}:{name}", encode(value).decode())
+            more.writes += (overlay, f"{scope}:{name}", encode(value).decode())
             self.declared.append(overlay)
-            if scope == "app" and not (self.app_items and self.app_items[-1] is item):
-                self.app_items.append(item)
-        event = draft.event
-        if event and event.dialect == "adk-rust" and not event.tool_progress_stream():
-            item.unclosed_id = f"{encode(event.id).decode()}\n"
+            if scope == "app":
+                self.app_writes[index] = more
+        if is_rust and (event := draft.event) and not event.tool_progress_stream():
+            more.unclosed_id = f"{encode(event.id).decode()}\n"
             if event.partial:
-                item.unclosed_piece = encode(Event(content=event.content, partial=True)).decode()
-        return item
+                more.unclosed_piece = encode(Event(content=event.content, partial=True)).decode()
+        return more
 
 
 _decode_reply = msgspec.msgpack.Decoder(tuple[str, int, list[Outcome]]).decode
@@ -158,9 +167,9 @@ class Writer:
 
     async def assign_app_versions(self, appends: Sequence[Append]) -> None:
         """Number the writes of `app:` keys, which cross partitions, from each app's counter."""
-        by_app: dict[str, list[_Item]] = {}
+        by_app: dict[str, list[_More]] = {}
         for append in appends:
-            for item in append.app_items:
+            for item in append.app_writes.values():
                 if item.app_version is None:
                     by_app.setdefault(append.app, []).append(item)
         for app, items in by_app.items():
@@ -175,16 +184,15 @@ class Writer:
         groups: dict[int, list[int]] = {}
         for index, append in enumerate(appends):
             groups.setdefault(append.partition, []).append(index)
-        keys = [self._reply_key]
-        request = []
+        keys, request = [self._reply_key], []
         for partition, indexes in groups.items():
-            fixed = partition_keys(partition)[:4]
-            keys += fixed
-            request.append((fixed, [appends[index].request for index in indexes]))
+            keys += partition_keys(partition)[:4]
+            request.append(len(indexes))
+            for index in indexes:
+                request += appends[index].request
         keys += {key for append in appends for key in append.declared}
-        reply = await self._bus.run(
-            "append", keys, self._serial, CHUNK_TTL_MS, msgspec.msgpack.encode(request)
-        )
+        packed = msgspec.msgpack.encode(request)
+        reply = await self._bus.run("append", keys, self._serial, CHUNK_TTL_MS, len(groups), packed)
         life, appended_us, outcomes = _decode_reply(reply)
         order = (index for indexes in groups.values() for index in indexes)
         return Flushed(life.partition(" ")[2], appended_us, zip(order, outcomes, strict=True))

@@ -43,7 +43,7 @@ def partition_keys(partition: int) -> PartitionKeys:
 
 class SessionKeys(NamedTuple):
     partition: int
-    json: str
+    json: bytes
     head: str
     session_overlay: str
     user_overlay: str
@@ -66,7 +66,7 @@ def session_keys(partitions: int, key: SessionKey) -> SessionKeys:
     keys = partition_keys(partition)
     return SessionKeys(
         partition,
-        encode(key).decode(),
+        encode(key),
         keys.head(*ids),
         keys.overlay(*ids),
         keys.overlay(key.app, key.user),

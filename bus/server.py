@@ -2,16 +2,15 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import hiredis
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.connection import parse_url
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
 
 from ..schema import BusFull, InvalidInput, Misconfigured, TurnlogError, Unavailable
 from ..schema.urls import without_secrets
@@ -50,27 +49,46 @@ class Server:
             raise InvalidInput(
                 f"{self.name} is not a Redis URL such as redis://localhost:6379/0."
             ) from error
-        options |= {
-            "protocol": 2,
-            "decode_responses": False,
-            "socket_connect_timeout": CONNECT_TIMEOUT,
-            # `_guarded` sets the deadline: redis-py's own swallows cancellation on Python 3.11.
-            "socket_timeout": None,
-            # Every script is safe to repeat, and one retry hides a connection that went stale.
-            "retry": Retry(NoBackoff(), 1, supported_errors=(exceptions.ConnectionError,)),
-            "max_connections": MAX_CONNECTIONS,
-            "timeout": None,
-        }
-        self._pool = BlockingConnectionPool(**options)
-        self._redis = Redis(connection_pool=self._pool)
-        # Replies stay as Redis sends them, whatever shapes a version of redis-py prefers.
-        self._redis.response_callbacks.clear()
+        self._make_connection = ConnectionPool(
+            **options
+            | {
+                "protocol": 2,
+                "decode_responses": False,
+                "socket_connect_timeout": CONNECT_TIMEOUT,
+                # `command` sets the deadline: redis-py's own swallows cancellation on Python 3.11.
+                "socket_timeout": None,
+            }
+        ).make_connection
+        self._connections: list[AbstractConnection] = []
+        self._idle: list[AbstractConnection] = []
+        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def close(self) -> None:
-        await self._pool.disconnect()
+        for connection in self._connections:
+            with suppress(exceptions.RedisError):
+                await connection.disconnect()
 
-    async def command(self, *args: Any) -> Any:
-        return await self._guarded(self._redis.execute_command(*args), CALL_TIMEOUT)
+    async def command(self, *args: str | bytes | int, timeout: float = CALL_TIMEOUT) -> Any:
+        """Run a command that is safe to repeat. Its reply is as Redis sent it.
+
+        This stands in for redis-py's client and pool, which pack arguments in Python and yield to
+        the event loop before every send, so that a flush would wait behind all other tasks.
+        """
+        packed = hiredis.pack_command(args)  # pyright: ignore[reportArgumentType]
+        try:
+            async with asyncio.timeout(timeout), self._turns:
+                if not self._idle:
+                    self._connections.append(self._make_connection())
+                    self._idle.append(self._connections[-1])
+                connection = self._idle.pop()
+                try:
+                    return await _exchange(connection, packed)
+                finally:
+                    self._idle.append(connection)
+        except exceptions.NoScriptError:
+            raise
+        except (TimeoutError, exceptions.RedisError, OSError) as error:
+            raise self._translate(error) from error
 
     async def script(self, name: str, keys: Sequence[str | bytes], args: Sequence[Any]) -> Any:
         source, digest = _load_script(name)
@@ -81,7 +99,7 @@ class Server:
 
     async def guarantees(self) -> Guarantees:
         """Ask the server how safe its writes are. One that may evict keys is refused."""
-        text = await self._guarded(self._redis.execute_command("INFO"), CONNECT_TIMEOUT + 1)
+        text = await self.command("INFO", timeout=CONNECT_TIMEOUT + 1)
         info = dict(line.split(":", 1) for line in text.decode().splitlines() if ":" in line)
         if int(info["redis_version"].split(".")[0]) < 7:
             raise Misconfigured(
@@ -115,16 +133,6 @@ class Server:
             return "it does not fsync every write"
         return None
 
-    async def _guarded(self, call: Awaitable[Any], timeout: float) -> Any:
-        """Await a call within a deadline, and put its errors in turnlog's terms."""
-        try:
-            async with asyncio.timeout(timeout):
-                return await call
-        except exceptions.NoScriptError:
-            raise
-        except (TimeoutError, exceptions.RedisError, OSError) as error:
-            raise self._translate(error) from error
-
     def _translate(self, error: Exception) -> TurnlogError:
         where, text = f"Redis at {self.name}", str(error)
         code = text.partition(" ")[0]
@@ -144,6 +152,20 @@ class Server:
         if isinstance(error, exceptions.ResponseError):
             return Unavailable(f"{where} answered with an error: {text:.300}")
         return Unavailable(f"Cannot reach {where}: {text:.300}")
+
+
+async def _exchange(connection: AbstractConnection, packed: bytes) -> Any:
+    """A connection connects when it must, and closes itself on any failure or cancellation."""
+    was_open = connection.is_connected
+    try:
+        await connection.send_packed_command(packed, check_health=False)
+        return await connection.read_response()
+    except exceptions.ConnectionError:
+        await connection.disconnect(nowait=True)
+        if not was_open:
+            raise
+    # The server may have closed it while it lay idle.
+    return await _exchange(connection, packed)
 
 
 @cache

@@ -21,7 +21,7 @@ IDLE_MS = 10_000
 """A session's head leaves Redis between one and two such times after its last append."""
 
 _TIDY_SECONDS = 1.0
-_GATHER_SECONDS = 0.01
+_GATHER_SECONDS = 0.04
 
 
 async def consume_sessions(

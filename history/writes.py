@@ -56,7 +56,7 @@ def store_records(transaction: Transaction, incoming: Sequence[Incoming]) -> Non
                 record.epoch,
                 kind,
                 latest,
-                record.fingerprints,
+                f"{record.fingerprints} {record.batch}" if record.batch else record.fingerprints,
                 data,
             )
         )

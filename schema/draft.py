@@ -18,6 +18,9 @@ from .timestamp import Timestamp
 REPEAT_WINDOW = 1000
 """An event equal to one of a session's last so many is a repeat."""
 
+MAX_APPEND_EVENTS = 10_000
+MAX_APPEND_BYTES = 64 * 1024 * 1024
+
 _normalize_event = Normalizer(Event, "event")
 _normalize_state = Normalizer(dict[str, Any], "state")
 
@@ -25,20 +28,27 @@ _normalize_state = Normalizer(dict[str, Any], "state")
 class Draft(msgspec.Struct, frozen=True, gc=False):
     kind: Kind
     timestamp: Timestamp
-    fingerprints: tuple[str, ...] = ()
-    """A repeat is looked up by the first, and all are remembered."""
+    fingerprints: str = ""
+    """Between spaces. A repeat is looked up by the first, and all are remembered."""
     writes: Sequence[Write] = ()
     event: Event | None = None
     state: dict[str, Any] | None = None
     earlier: tuple[Part, ...] = ()
 
-    def body(self) -> bytes:
-        """The end of the record's JSON. Redis puts the numbers in front."""
-        if self.earlier:
-            return b',"event":%b,"earlier":%b}' % (encode(self.event), encode(self.earlier))
+    @property
+    def fingerprint(self) -> str:
+        return self.fingerprints.partition(" ")[0]
+
+    def body(self, key_json: bytes) -> bytes:
+        """The end of the record's line of JSON. Redis puts the numbers in front."""
         if self.event:
-            return b',"event":%b}' % encode(self.event)
-        return b"}" if self.state is None else b',"state":%b}' % encode(self.state)
+            payload = b',"event":%b' % encode(self.event)
+            if self.earlier:
+                payload += b',"earlier":%b' % encode(self.earlier)
+        else:
+            payload = b"" if self.state is None else b',"state":%b' % encode(self.state)
+        fields = (self.kind.encode(), key_json, self.fingerprints.encode(), payload)
+        return b',"kind":"%b","key":%b,"fingerprints":"%b"%b}\n' % fields
 
 
 def draft_creation(state: dict[str, Any]) -> Draft:
@@ -46,7 +56,9 @@ def draft_creation(state: dict[str, Any]) -> Draft:
         raise InvalidInput(f"The state must be a dict, not {type(state).__name__}.")
     state = _normalize_state(without_temp(state))
     # A random fingerprint tells the resend of this creation from a second one.
-    return Draft("created", Timestamp.now(), (new_id(),), _checked_writes(state, {}), state=state)
+    return Draft(
+        "created", Timestamp.now(), fingerprint(new_id()), _checked_writes(state, {}), state=state
+    )
 
 
 def draft_deletion() -> Draft:
@@ -58,18 +70,18 @@ def draft_event(given: Event) -> Draft:
     if not isinstance(given, Event):
         raise InvalidInput(f"Expected an Event, not {type(given).__name__}.")
     event = _normalize_event(_without_temp_keys(given))
-    fingerprints: tuple[str, ...] = ()
+    as_sent = ""
     timestamp = event.timestamp
     if timestamp is None:
         # A retry would be given another time, so the event is also known as it was sent.
-        fingerprints = (fingerprint(event),) if event.id else ()
+        as_sent = f"{fingerprint(event)} " if event.id else ""
         timestamp = Timestamp.now()
     if not (event.id and event.timestamp):
         event = replace(event, id=event.id or new_id(), timestamp=timestamp)
     if event.partial:
         return Draft("chunk", timestamp, event=event)
     writes = _checked_writes(event.actions.state_delta, event.actions.artifact_delta)
-    return Draft("event", timestamp, (*fingerprints, fingerprint(event)), writes, event)
+    return Draft("event", timestamp, as_sent + fingerprint(event), writes, event)
 
 
 def fingerprint(value: object) -> str:

@@ -121,6 +121,8 @@ class StoredRecord(Record, frozen=True, kw_only=True):
 
     fingerprints: str = ""
     """The digests by which a repeat of this record is known."""
+    batch: str = ""
+    """On the last record of a batch, the digest by which a repeat of the whole batch is known."""
 
 
 class RecordHeader(_Placed, frozen=True, kw_only=True):

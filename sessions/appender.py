@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..bus.appends import MAX_APPEND_EVENTS, Append, Guard, Outcome, Placed
+from ..bus.appends import Append, Guard, Outcome, Placed
 from ..bus.reads import read_unclosed
 from ..schema import Conflict, LimitExceeded, Record, SessionExists, SessionKey, SessionNotFound
-from ..schema.draft import REPEAT_WINDOW, Draft
+from ..schema.draft import MAX_APPEND_EVENTS, REPEAT_WINDOW, Draft
 from ..schema.record import decode_record, decode_stored_record
 from ..schema.views import earlier_parts
 from .group_commit import GroupCommit, Receipt
@@ -55,11 +55,17 @@ class Appender:
                 )
             ):
                 break
-        if outcome.status == "ok" and all(placed.position for placed in outcome.placed):
-            return [
-                _record(key, *each, receipt) for each in zip(drafts, outcome.placed, strict=True)
-            ]
-        return await self._with_first_records(key, drafts, receipt)
+        if not outcome.placed:
+            return [_record(key, drafts[0], outcome, "", receipt, append.app_version(0))]
+        places = outcome.placed
+        if outcome.status == "repeated":
+            places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
+        first = await self._first_records(key, outcome, len(drafts))
+        return [
+            (first.get(draft.fingerprint) if first else None)
+            or _record(key, draft, placed, placed.chunk, receipt, append.app_version(index))
+            for index, (draft, placed) in enumerate(zip(drafts, places, strict=True))
+        ]
 
     async def stream(self, key: SessionKey, chunk: Draft) -> None:
         append = Append(self._bus, key, [chunk], None)
@@ -82,16 +88,15 @@ class Appender:
             completed.append(draft)
         return completed
 
-    async def _with_first_records(
-        self, key: SessionKey, drafts: Sequence[Draft], receipt: Receipt
-    ) -> list[Record]:
-        """The records of an append in which some drafts, or all, were repeats."""
-        outcome = receipt.outcome
-        seqs = [placed.seq for placed in outcome.placed if not placed.position]
-        first_seq, places = min(seqs), outcome.placed
-        if outcome.status == "repeated":
-            first_seq = max(0, first_seq - len(drafts) - REPEAT_WINDOW)
-            places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
+    async def _first_records(
+        self, key: SessionKey, outcome: Outcome, count: int
+    ) -> dict[str, Record] | None:
+        """By fingerprint, the records that an append of `count` drafts repeated, if any."""
+        if not (seqs := [placed.seq for placed in outcome.placed if not placed.position]):
+            return None
+        first_seq = min(seqs)
+        if outcome.status == "repeated" and count > 1:
+            first_seq = max(0, first_seq - count - REPEAT_WINDOW)
         snapshot = await self._reader.session(key, with_state=False)
         stored: dict[str, Record] = {}
         size = max(seqs) - first_seq + 1
@@ -101,10 +106,7 @@ class Appender:
                 stored |= dict.fromkeys(fingerprints, decode_record(data))
             if decode_record(page[-1]).seq >= max(seqs):
                 break
-        return [
-            stored.get("".join(draft.fingerprints[:1])) or _record(key, draft, placed, receipt)
-            for draft, placed in zip(drafts, places, strict=True)
-        ]
+        return stored
 
 
 def _refusal(key: SessionKey, outcome: Outcome, guard: Guard | None) -> Exception:
@@ -115,7 +117,14 @@ def _refusal(key: SessionKey, outcome: Outcome, guard: Guard | None) -> Exceptio
     return Conflict(outcome.seq if guard is None or guard.seq is None else guard.seq, outcome.seq)
 
 
-def _record(key: SessionKey, draft: Draft, placed: Placed, receipt: Receipt) -> Record:
+def _record(
+    key: SessionKey,
+    draft: Draft,
+    placed: Placed | Outcome,
+    chunk: str,
+    receipt: Receipt,
+    app_version: int,
+) -> Record:
     return Record(
         kind=draft.kind,
         key=key,
@@ -123,10 +132,10 @@ def _record(key: SessionKey, draft: Draft, placed: Placed, receipt: Receipt) -> 
         incarnation=receipt.outcome.incarnation,
         position=placed.position,
         epoch=placed.epoch,
-        chunk=placed.chunk,
+        chunk=chunk,
         appended_us=receipt.appended_us,
         event=draft.event,
         earlier=draft.earlier,
         state=draft.state,
-        app_version=int(placed.app_version),
+        app_version=app_version,
     )

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections import deque
-from typing import NamedTuple
+
+import msgspec
 
 from ..bus.appends import Append, Flushed, Outcome, Writer
 from ..history.reads import read_seeds
@@ -17,10 +18,11 @@ FLUSH_APPENDS = 1000
 FLUSH_BYTES = 1024 * 1024
 UNAWAITED_APPENDS = 10_000
 
+_SMALLEST_HALF = 16
 _RETRY_PAUSE = 0.05
 
 
-class Receipt(NamedTuple):
+class Receipt(msgspec.Struct, gc=False):
     outcome: Outcome
     appended_us: int
     durable: bool
@@ -81,7 +83,11 @@ class GroupCommit:
         try:
             while True:
                 await self._work.wait()
-                while batch := self._take():
+                # Leaving half of a crowd for the next flush staggers it for good: the writers of
+                # one half then run while Redis works on the other.
+                most = max(_SMALLEST_HALF, len(self._queue) // 2)
+                while batch := self._take(min(most, FLUSH_APPENDS)):
+                    most = FLUSH_APPENDS
                     try:
                         await self._flush(batch)
                     except Exception as error:
@@ -90,9 +96,9 @@ class GroupCommit:
         finally:
             _fail([*batch, *self._queue], _unknown("The client was closed."))
 
-    def _take(self) -> list[_Queued]:
+    def _take(self, most: int) -> list[_Queued]:
         batch, size = [], 0
-        while self._queue and len(batch) < FLUSH_APPENDS and size < FLUSH_BYTES:
+        while self._queue and len(batch) < most and size < FLUSH_BYTES:
             queued = self._queue.popleft()
             if not queued.future.done():
                 batch.append(queued)

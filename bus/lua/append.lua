@@ -2,65 +2,49 @@
 -- Checks, numbers, de-duplicates and writes a flush of appends: one stream entry a partition.
 -- Payloads are never parsed. Each append is written whole or not at all.
 --
--- KEYS[1]  the writer's last reply; the rest declare the keys that the request names
--- ARGV[2]  the flush's serial number
--- ARGV[3]  how long chunks are kept, in milliseconds
--- ARGV[4]  the request, as MessagePack (bus/appends.py has its shape)
+-- KEYS     the writer's last reply; meta, log, due and active of each partition; then every key
+--          that the request names
+-- ARGV     2 the flush's serial number, 3 how long chunks are kept in milliseconds,
+--          4 the number of partitions, 5 the request
 -- Returns  MessagePack: {life, time, {one outcome an append, in the request's order}}
+--
+-- The request is one flat MessagePack list, since tables are what Lua is slow to make:
+--   for each partition  the number of appends
+--   for each append     head, the number of items, {side keys, batch, guard, seed} or nil
+--   for each item       kind, fingerprints, body, timestamp, {writes, app version, unclosed} or nil
 
 local REPLY_TTL_SECONDS = 120
-local HEADER = '{"kind":"%s","key":%s,"seq":%d,"incarnation":%d,"position":%d,"epoch":%d,'
-  .. '"appended_us":%d%s'
+local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 5, 24
+local NONE = {}
 
-local chunk_ttl_ms = tonumber(ARGV[3])
+local call, match, sub = redis.call, string.match, string.sub
+local request, chunk_ttl_ms = cmsgpack.unpack(ARGV[5]), tonumber(ARGV[3])
 local now = now_us()
-local now_ms = math.floor(now / 1000)
+local now_ms, stamp = math.floor(now / 1000), ',"appended_us":' .. int(now)
 
-local function parse_head(last)
-  local position, incarnation, seq, epoch, updated =
-    string.match(last, '^(%d+) (%d+) (%d+) (%d+) (.*)$')
-  return {
-    position = tonumber(position), incarnation = tonumber(incarnation), seq = tonumber(seq),
-    epoch = tonumber(epoch), updated = updated, fingerprints = {}, slots = {},
-  }
-end
+-- The partition being written, and the head of the session being written, as text.
+local partition, head, position, incarnation, seq, epoch
 
--- The session's head as this flush has left it so far. Nil if it must be seeded from history.
-local function load_head(partition, key, seed)
-  local head = partition.heads[key]
-  if head then
-    return head
+-- A seed read before the last sweep may lack records of a head that has since come and gone.
+local function plant(seed)
+  if seed and seed[1] >= partition.swept then
+    call_with_all('HSET', head, seed[2])
+    call('ZADD', partition.due, now_ms, head)
+    call('ZADD', partition.active, 0, head)
+    return true
   end
-  local last = redis.call('HGET', key, 'last')
-  if not last then
-    -- A seed read before the last sweep may lack records of a head that has since come and gone.
-    if not seed or seed[1] < partition.swept then
-      return nil
-    end
-    call_with_all('HSET', key, seed[2])
-    redis.call('ZADD', partition.due, now_ms, key)
-    redis.call('ZADD', partition.active, 0, key)
-    last = redis.call('HGET', key, 'last')
-  end
-  head = parse_head(last)
-  head.key = key
-  partition.heads[key] = head
-  return head
 end
 
-local function known_seq(head, fingerprint)
-  return head.fingerprints[fingerprint] or tonumber(redis.call('HGET', head.key, fingerprint))
-end
-
-local function passes(partition, head, guard)
-  local seq, incarnation, position, epoch, overlays, since, since_epoch = unpack(guard, 1, 7)
-  if (seq and seq ~= head.seq) or (incarnation and incarnation ~= head.incarnation)
-    or (position and (position ~= head.position or epoch ~= head.epoch))
+local function passes(guard)
+  local at_seq, of_incarnation, at_position, at_epoch, overlays, since, since_epoch = unpack(guard, 1, 7)
+  if (at_seq and at_seq ~= tonumber(seq))
+    or (of_incarnation and of_incarnation ~= tonumber(incarnation))
+    or (at_position and (at_position ~= tonumber(position) or at_epoch ~= tonumber(epoch)))
     or (since_epoch and since_epoch ~= partition.epoch) then
     return false
   end
-  for _, overlay in ipairs(overlays) do
-    if (tonumber(redis.call('HGET', overlay, 'last')) or partition.swept) > since then
+  for i = 1, #overlays do
+    if (tonumber(call('HGET', overlays[i], 'last')) or partition.swept) > since then
       return false
     end
   end
@@ -69,19 +53,18 @@ end
 
 -- `app:` versions pass 2^53, so they are compared as digits.
 local function is_newer(version, stored)
-  local other = stored and string.match(stored, '^%d+')
+  local other = stored and match(stored, '^%d+')
   return not other or #version > #other or (#version == #other and version > other)
 end
 
-local function write_overlays(partition, writes, app_version)
-  local position = int(partition.position)
+local function write_overlays(writes, app_version)
   for i = 1, #writes, 3 do
-    local overlay, field, value = writes[i], writes[i + 1], writes[i + 2]
-    local is_app = app_version and string.sub(field, 1, 4) == 'app:'
-    if not is_app or is_newer(app_version, redis.call('HGET', overlay, field)) then
-      local stored = (is_app and app_version or position) .. ' ' .. value
-      if redis.call('HSET', overlay, 'last', position, field, stored) == 2 then
-        redis.call('ZADD', partition.due, 'NX', now_ms, overlay)
+    local overlay, field = writes[i], writes[i + 1]
+    local is_app = app_version and sub(field, 1, 4) == 'app:'
+    if not is_app or is_newer(app_version, call('HGET', overlay, field)) then
+      local stored = (is_app and app_version or position) .. ' ' .. writes[i + 2]
+      if call('HSET', overlay, 'last', position, field, stored) == 2 then
+        call('ZADD', partition.due, 'NX', now_ms, overlay)
       end
     end
   end
@@ -90,203 +73,193 @@ end
 -- adk-rust's chunks wait in a list until the event with their id closes them.
 local function track_unclosed(list, id, piece)
   if piece then
-    redis.call('RPUSH', list, id .. piece)
+    call('RPUSH', list, id .. piece)
   else
     local others = {}
-    for _, item in ipairs(redis.call('LRANGE', list, 0, -1)) do
-      if string.sub(item, 1, #id) ~= id then
+    for _, item in ipairs(call('LRANGE', list, 0, -1)) do
+      if sub(item, 1, #id) ~= id then
         others[#others + 1] = item
       end
     end
-    redis.call('UNLINK', list)
+    call('UNLINK', list)
     call_with_all('RPUSH', list, others)
   end
-  redis.call('PEXPIRE', list, chunk_ttl_ms)
+  call('PEXPIRE', list, chunk_ttl_ms)
 end
 
--- Adds a line to the partition's entry, and returns where it starts and how long it is.
-local function add_line(partition, header, body)
-  local pieces, offset, length = partition.pieces, partition.size, #header + #body
+local function numbers(rest)
+  return '{"seq":' .. seq .. ',"incarnation":' .. incarnation .. ',"position":' .. position
+    .. ',"epoch":' .. epoch .. stamp .. rest
+end
+
+-- Adds a line to the partition's entry, and returns where it starts. A body ends in a newline.
+local function add_line(header, body)
+  local pieces, offset = partition.pieces, partition.size
   pieces[#pieces + 1] = header
   pieces[#pieces + 1] = body
-  pieces[#pieces + 1] = '\n'
-  partition.size = offset + length + 1
-  return offset, length
+  partition.size = offset + #header + #body
+  return offset
 end
 
-local function format_header(kind, name, head, rest)
-  return string.format(
-    HEADER, kind, name, head.seq, head.incarnation, head.position, head.epoch, now, rest)
-end
-
-local function write_chunk(partition, head, name, chunks, body)
-  local header = format_header('chunk', name, head, '')
-  local id = redis.call(
-    'XADD', chunks, 'MINID', '~', int(now_ms - chunk_ttl_ms), '*', 'record', header .. body)
-  redis.call('PEXPIRE', chunks, chunk_ttl_ms)
-  add_line(partition, '{"chunk":"' .. id .. '",' .. string.sub(header, 2), body)
+local function write_chunk(chunks, body)
+  local header = numbers('')
+  local oldest = int(now_ms - chunk_ttl_ms)
+  local id = call('XADD', chunks, 'MINID', '~', oldest, '*', 'record', header .. body)
+  call('PEXPIRE', chunks, chunk_ttl_ms)
+  add_line('{"chunk":"' .. id .. '",' .. sub(header, 2), body)
   return id
 end
 
-local function write_record(partition, head, name, item, fingerprints)
-  local kind, _, body, timestamp, writes, app_version = unpack(item, 1, 6)
+local function write_record(item, batch)
+  local kind, fingerprints, more = request[item], request[item + 1], request[item + 4]
   partition.position = partition.position + 1
-  head.position, head.epoch, head.updated = partition.position, partition.epoch, timestamp
-  if kind == 'created' then
-    head.incarnation, head.seq = partition.position, 0
-  elseif kind == 'event' then
-    head.seq = head.seq + 1
+  position, epoch = int(partition.position), partition.epoch_text
+  if kind == 'event' then
+    seq = int(seq + 1)
+  elseif kind == 'created' then
+    incarnation, seq = position, '0'
   end
-  for _, fingerprint in ipairs(fingerprints) do
-    head.fingerprints[fingerprint] = head.seq
+  local rest = ''
+  if batch then
+    rest, fingerprints = ',"batch":"' .. batch .. '"', fingerprints .. ' ' .. batch
   end
-  local joined = table.concat(fingerprints, ' ')
-  local rest = ',"fingerprints":"' .. joined .. '"'
-  if app_version then
-    rest = rest .. ',"app_version":' .. app_version
+  if more and more[2] then
+    rest = rest .. ',"app_version":' .. more[2]
   end
-  local offset, length = add_line(partition, format_header(kind, name, head, rest), body)
-  head.slots[#head.slots + 1] = { head.seq, joined, head.position, offset, length }
-  head.changed = true
-  write_overlays(partition, writes, app_version)
+  local offset = add_line(numbers(rest), request[item + 2])
+  call('HSET', head,
+    'last', position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' ' .. request[item + 3],
+    seq, fingerprints .. '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset),
+    sub(fingerprints, 1, FINGERPRINT_LENGTH), seq)
+  for start = FINGERPRINT_LENGTH + 2, #fingerprints, FINGERPRINT_LENGTH + 1 do
+    call('HSET', head, sub(fingerprints, start, start + FINGERPRINT_LENGTH - 1), seq)
+  end
+  if more then
+    write_overlays(more[1], more[2])
+  end
 end
 
-local function forget_session(head, side)
-  redis.call('UNLINK', head.key, unpack(side))
-  head.incarnation, head.fingerprints, head.slots = 0, {}, {}
+local function forget_session(side)
+  call('UNLINK', head, unpack(side))
+  call('HSET', head, 'last', position .. ' 0 ' .. seq .. ' ' .. epoch .. ' ')
 end
 
-local function outcome(status, head, placed)
-  return { status, head.incarnation, head.seq, head.position, head.epoch, placed or {} }
+local function first_fingerprint(item)
+  return sub(request[item + 1], 1, FINGERPRINT_LENGTH)
 end
 
--- Finds the items that are in the session already, or earlier in this append.
-local function find_repeats(head, items)
+-- Finds the items that are in the session already, or earlier in this append. Returns them, the
+-- last of the first sort, and the last item that will be a new record.
+local function find_repeats(first, last)
   local repeats, seen, last_repeat, last_new = {}, {}, 0, 0
-  for i, item in ipairs(items) do
-    local fingerprint = item[2][1]
-    if fingerprint and known_seq(head, fingerprint) then
-      repeats[i], last_repeat = true, i
-    elseif fingerprint and seen[fingerprint] then
-      repeats[i] = true
-    elseif item[1] ~= 'chunk' then
-      last_new = i
-      for _, each in ipairs(item[2]) do
-        seen[each] = true
+  for item = first, last, ITEM_FIELDS do
+    local fingerprint = first_fingerprint(item)
+    if request[item] ~= 'chunk' then
+      if seen[fingerprint] then
+        repeats[item] = true
+      elseif call('HEXISTS', head, fingerprint) == 1 then
+        repeats[item], last_repeat = true, item
+      else
+        seen[fingerprint], last_new = true, item
       end
     end
   end
   return repeats, last_repeat, last_new
 end
 
-local function run_append(partition, append)
-  local key, name, items, side, batch, guard, seed = unpack(append, 1, 7)
-  local head = load_head(partition, key, seed)
-  if not head then
-    return { 'cold', 0, 0, 0, 0, {} }
+local function outcome(status, placed)
+  return { status, tonumber(incarnation), tonumber(seq), tonumber(position), tonumber(epoch), placed }
+end
+
+local function place(chunk)
+  return { tonumber(seq), tonumber(position), tonumber(epoch), chunk }
+end
+
+local function place_of_repeat(fingerprint)
+  return { tonumber(call('HGET', head, fingerprint)), 0, 0, '' }
+end
+
+local function run_append(first, last, options)
+  local side, batch, guard, seed = options[1], options[2], options[3], options[4]
+  local found = call('HMGET', head, 'last', batch or first_fingerprint(first))
+  if not found[1] then
+    return plant(seed) and run_append(first, last, options) or { 'cold', 0, 0, 0, 0 }
   end
-  local creates = items[1][1] == 'created'
-  if head.incarnation == 0 and not creates then
-    return outcome('missing', head)
+  position, incarnation, seq, epoch = match(found[1], '^(%d+) (%d+) (%d+) (%d+)')
+  local creates = request[first] == 'created'
+  if found[2] then
+    -- A long batch outgrows the window of fingerprints, so one of its own stands for all of it.
+    return outcome('repeated', { { tonumber(found[2]), 0, 0, '' } })
+  elseif creates ~= (incarnation == '0') then
+    return outcome(creates and 'exists' or 'missing')
   end
-  -- A long batch outgrows the window of fingerprints, so its last record stands for all of it.
-  local batch_seq = batch and known_seq(head, batch)
-  if batch_seq then
-    return outcome('repeated', head, { { batch_seq, 0, 0, '' } })
+  local repeats, last_repeat, last_new = NONE, 0, request[first] ~= 'chunk' and first or 0
+  if batch then
+    repeats, last_repeat, last_new = find_repeats(first, last)
   end
-  local repeats, last_repeat, last_new = find_repeats(head, items)
-  if creates and head.incarnation ~= 0 and not repeats[1] then
-    return outcome('exists', head)
-  end
-  if guard and last_new > 0 and not passes(partition, head, guard) then
-    return outcome('moved', head)
+  if guard and last_new > 0 and not passes(guard) then
+    return outcome('moved')
   end
 
-  local placed = {}
-  for i, item in ipairs(items) do
-    local kind, fingerprints = item[1], item[2]
-    if repeats[i] then
-      placed[i] = { known_seq(head, fingerprints[1]), 0, 0, '' }
-    elseif kind == 'chunk' and i < last_repeat then
+  -- The place of a lone record is the head's.
+  local placed = (batch or last_new == 0) and {} or nil
+  for item = first, last, ITEM_FIELDS do
+    local kind, more, chunk = request[item], request[item + 4], ''
+    if repeats[item] then
+      placed[#placed + 1] = place_of_repeat(first_fingerprint(item))
+    elseif kind == 'chunk' and item < last_repeat then
       -- Viewers had this chunk when the event after it was first appended.
-      placed[i] = { head.seq, head.position, head.epoch, '' }
+      placed[#placed + 1] = place('')
     else
-      local chunk = ''
       if kind == 'chunk' then
-        chunk = write_chunk(partition, head, name, side[2], item[3])
+        chunk = write_chunk(side[2], request[item + 2])
       else
-        if batch and i == last_new then
-          fingerprints[#fingerprints + 1] = batch
-        end
-        write_record(partition, head, name, item, fingerprints)
+        write_record(item, item == last_new and batch)
       end
-      if item[7] then
-        track_unclosed(side[3], item[7], item[8])
+      if more and more[3] then
+        track_unclosed(side[3], more[3], more[4])
+      elseif kind == 'deleted' then
+        forget_session(side)
       end
-      placed[i] = { head.seq, head.position, head.epoch, chunk, item[6] }
-      if kind == 'deleted' then
-        forget_session(head, side)
+      if placed then
+        placed[#placed + 1] = place(chunk)
       end
     end
   end
-  return outcome('ok', head, placed)
+  return outcome('ok', placed)
 end
 
-local function save_head(head, entry)
-  local fields = {
-    'last',
-    string.format(
-      '%d %d %d %d %s', head.position, head.incarnation, head.seq, head.epoch, head.updated),
-  }
-  for _, slot in ipairs(head.slots) do
-    fields[#fields + 1] = int(slot[1])
-    fields[#fields + 1] = string.format('%s|%d %s %d %d', slot[2], slot[3], entry, slot[4], slot[5])
-  end
-  for fingerprint, seq in pairs(head.fingerprints) do
-    fields[#fields + 1] = fingerprint
-    fields[#fields + 1] = int(seq)
-  end
-  call_with_all('HSET', head.key, fields)
-end
-
-local function save_partition(partition)
-  if partition.size == 0 then
-    return
-  end
-  local entry = redis.call(
-    'XADD', partition.log, '*', 'epoch', int(partition.epoch), 'records', table.concat(partition.pieces))
-  redis.call('HSET', partition.meta, 'position', int(partition.position), 'entry', entry)
-  for _, head in pairs(partition.heads) do
-    if head.changed then
-      save_head(head, entry)
-    end
-  end
-end
-
-local life = current_life()
-local request = cmsgpack.unpack(ARGV[4])
-local partitions = {}
-for i, group in ipairs(request) do
-  local partition = open_partition(group[1][1], life)
-  partition.meta, partition.log, partition.due, partition.active = unpack(group[1])
-  partition.heads, partition.pieces, partition.size = {}, {}, 0
-  partitions[i] = partition
+local life, partitions = current_life(), {}
+for n = 1, tonumber(ARGV[4]) do
+  partitions[n] = open_partition(KEYS[4 * n - 2], life)
 end
 
 -- A writer has one flush in flight, so a serial seen before is a resend after a lost reply, or a
 -- request that the writer gave up on and that arrives late.
-local last_serial, last_reply = string.match(redis.call('GET', KEYS[1]) or '0 ', '^(%d+) (.*)$')
+local last_reply = call('GET', KEYS[1]) or '0 '
+local last_serial = match(last_reply, '^%d+')
 if tonumber(ARGV[2]) <= tonumber(last_serial) then
-  return last_reply
+  return sub(last_reply, #last_serial + 2)
 end
 
-local outcomes = {}
-for i, partition in ipairs(partitions) do
-  for _, append in ipairs(request[i][2]) do
-    outcomes[#outcomes + 1] = run_append(partition, append)
+local outcomes, at = {}, 1
+for n = 1, #partitions do
+  local meta, log, due, active = unpack(KEYS, 4 * n - 2, 4 * n + 1)
+  partition = partitions[n]
+  partition.due, partition.active, partition.pieces, partition.size = due, active, {}, 0
+  local appends = request[at]
+  at = at + 1
+  for _ = 1, appends do
+    local first, options = at + APPEND_FIELDS, request[at + 2] or NONE
+    head, at = request[at], first + request[at + 1] * ITEM_FIELDS
+    outcomes[#outcomes + 1] = run_append(first, at - 1, options)
   end
-  save_partition(partition)
+  if partition.size > 0 then
+    local records = table.concat(partition.pieces)
+    local entry = call('XADD', log, '*', 'epoch', partition.epoch_text, 'records', records)
+    call('HSET', meta, 'position', int(partition.position), 'entry', entry)
+  end
 end
 local reply = cmsgpack.pack({ life, now, outcomes })
-redis.call('SET', KEYS[1], ARGV[2] .. ' ' .. reply, 'EX', REPLY_TTL_SECONDS)
+call('SET', KEYS[1], ARGV[2] .. ' ' .. reply, 'EX', REPLY_TTL_SECONDS)
 return reply

@@ -11,14 +11,17 @@
 -- A session's `head` hash:
 --   last           "position incarnation seq epoch updated"; incarnation 0 means no session
 --   <fingerprint>  the seq of the record that has it
---   <seq>          "fingerprints|position entry offset length": where the record is in the stream
+--   <seq>          "fingerprints|position entry offset": the record is at that offset in the
+--                  stream entry that follows that one
 --   floor          the lowest seq that may still have a field
 --
 -- An overlay hash holds state that history may lack: "<scope>:<key>" is "version json", and
 -- `last` is the position of the latest write.
 
+local format = string.format
+
 local function int(number)
-  return string.format('%d', number)
+  return format('%d', number)
 end
 
 local function now_us()
@@ -33,15 +36,17 @@ end
 
 -- Fails, before anything is written, unless the partition was checked against history in this life.
 local function open_partition(meta, life)
-  local fields = redis.call('HMGET', meta, 'life', 'epoch', 'position', 'applied', 'swept')
+  local fields = redis.call('HMGET', meta, 'life', 'epoch', 'position', 'applied', 'swept', 'entry')
   if fields[1] ~= life then
     error(redis.error_reply('UNRECOVERED ' .. meta))
   end
   return {
     epoch = tonumber(fields[2]),
+    epoch_text = fields[2],
     position = tonumber(fields[3]),
     applied = tonumber(fields[4]),
     swept = tonumber(fields[5]),
+    entry = fields[6],
   }
 end
 

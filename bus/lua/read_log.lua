@@ -34,7 +34,7 @@ end
 local replies = {}
 for i = 1, #KEYS, 2 do
   local partition = open_partition(KEYS[i], life)
-  local trimmed, newest = unpack(redis.call('HMGET', KEYS[i], 'trimmed', 'entry'))
+  local trimmed, newest = redis.call('HGET', KEYS[i], 'trimmed'), partition.entry
   if partition.epoch ~= tonumber(ARGV[i + 2]) or id_before(ARGV[i + 3], trimmed) then
     replies[#replies + 1] = { partition.epoch, id_before(newest, trimmed) and trimmed or newest }
   else

@@ -12,25 +12,36 @@ if partition.epoch ~= tonumber(ARGV[2]) or incarnation ~= ARGV[3] then
   return {}
 end
 
+-- The line at an offset of the entry after `previous`, passing over any that someone else added.
+local loaded, text
+local function line_at(previous, offset, position)
+  local id = previous
+  while true do
+    if loaded == previous then
+      local line = string.sub(text, offset + 1, (string.find(text, '\n', offset + 1, true) or 1) - 1)
+      if string.match(line, '^{"seq":%d+,"incarnation":%d+,"position":(%d+)') == position then
+        return line
+      end
+    end
+    local entry = redis.call('XRANGE', KEYS[2], '(' .. id, '+', 'COUNT', 1)[1]
+    if not entry then
+      return nil
+    end
+    id, loaded, text = entry[1], previous, select(2, open_entry(entry[2]))
+  end
+end
+
 local after, upto = math.max(tonumber(ARGV[5]), partition.applied), tonumber(ARGV[6])
-local first_seq, budget = tonumber(ARGV[4]), tonumber(ARGV[8])
-local records, entry_id, entry_text = {}, nil, nil
+local first_seq, budget, records = tonumber(ARGV[4]), tonumber(ARGV[8]), {}
 for seq = first_seq, math.min(tonumber(last_seq), first_seq + tonumber(ARGV[7])) do
   local slot = redis.call('HGET', KEYS[3], int(seq)) or ''
-  for position, id, offset, length in string.gmatch(slot, '|(%d+) (%S+) (%d+) (%d+)') do
-    if tonumber(position) > upto or budget <= 0 then
-      return records
-    end
+  for position, previous, offset in string.gmatch(slot, '|(%d+) (%S+) (%d+)') do
     if tonumber(position) > after then
-      if id ~= entry_id then
-        local entry = redis.call('XRANGE', KEYS[2], id, id)[1]
-        if not entry then
-          return records
-        end
-        entry_id, entry_text = id, entry[2][4]
+      local line = tonumber(position) <= upto and budget > 0 and line_at(previous, offset, position)
+      if not line then
+        return records
       end
-      records[#records + 1] = string.sub(entry_text, offset + 1, offset + length)
-      budget = budget - length
+      records[#records + 1], budget = line, budget - #line
     end
   end
 end

@@ -7,11 +7,10 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...bus.appends import MAX_APPEND_EVENTS
 from ...schema import Conflict, Event, InvalidInput, LimitExceeded, SessionKey, decode_event
 from ...schema.codec import encode
 from ...schema.documents import read_documents
-from ...schema.draft import draft_event
+from ...schema.draft import MAX_APPEND_EVENTS, draft_event
 from ...schema.record import Cursor, RawRecord
 from ...sessions import Log
 from .inputs import Query, count, read_body, session_key

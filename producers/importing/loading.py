@@ -248,7 +248,7 @@ def _as_given(entry: Entry) -> Event:
 def _never_a_repeat(draft: Draft) -> Draft:
     # The recording has dropped its repeats. If the log dropped more, the two would never match
     # again, and it would not check the guard of a batch that another import has just appended.
-    return replace(draft, fingerprints=(new_id(), *draft.fingerprints))
+    return replace(draft, fingerprints=f"{fingerprint(new_id())} {draft.fingerprints}".strip())
 
 
 def _draft_correction(delta: dict[str, Any], timestamp: Timestamp | None) -> Draft:

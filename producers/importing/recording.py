@@ -75,7 +75,7 @@ class Recording:
         if event.dialect == "adk-rust" and (chunks := self._unclosed.pop(event.id, None)):
             draft = replace(draft, earlier=earlier_parts(chunks, entry.event))
             entry = replace(entry, draft=draft)
-            if len(draft.body()) > MAX_EVENT_BYTES:
+            if len(draft.body(b"")) > MAX_EVENT_BYTES:
                 raise LimitExceeded("With the text of its chunks the event is over 32 MiB.")
         if self._is_repeat(draft):
             self.repeats += 1
@@ -123,9 +123,9 @@ class Recording:
 
     def _is_repeat(self, draft: Draft) -> bool:
         """The log's rule. An event without an id has a new one by now, so it repeats none."""
-        if draft.fingerprints[0] in self._recent:
+        if draft.fingerprint in self._recent:
             return True
-        self._recent[draft.fingerprints[0]] = None
+        self._recent[draft.fingerprint] = None
         if len(self._recent) > REPEAT_WINDOW:
             self._recent.popitem(last=False)
         return False

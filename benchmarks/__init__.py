@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run `make bench`, or `python -m benchmarks NAME…`."""

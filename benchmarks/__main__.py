@@ -1,0 +1,26 @@
+import asyncio
+import sys
+
+from . import backlog, latency, throughput
+from .report import describe_machine, print_rows
+
+BENCHMARKS = {
+    "throughput": throughput.measure,
+    "latency": latency.measure,
+    "backlog": backlog.measure,
+}
+
+
+def main(names):
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"No benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+    print(describe_machine(), flush=True)
+    rows = []
+    for name in names or BENCHMARKS:
+        print(f"Measuring {name}…", file=sys.stderr, flush=True)
+        rows += asyncio.run(BENCHMARKS[name]())
+    print_rows(rows)
+    return 0 if all(row.met for row in rows) else 1
+
+
+sys.exit(main(sys.argv[1:]))
