@@ -1,13 +1,10 @@
 """`tail`: records as they are appended."""
 
-import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
 import anyio
-import anyio.to_thread
 import typer
 
 from ..schema import SessionKey, SessionNotFound
@@ -15,7 +12,7 @@ from ..schema.record import RawRecord
 from ..sessions import Feed, Log
 from .lifetime import until_signalled
 from .options import OnlyApp, OnlyUser, Options, command
-from .terminal import note, one_line, printable
+from .terminal import note, one_line, printable, write_live
 from .transcript import Screen, Transcript
 
 _TICK_SECONDS = 0.25
@@ -56,16 +53,19 @@ async def print_feed(
     """Print a feed until it ends: as a conversation, or with `json` one frame a line."""
     transcript = Transcript(Screen(labelled=labelled))
 
-    def render(batch: list[RawRecord]) -> bytes:
+    async def print_batch(batch: list[RawRecord]) -> None:
         if json:
-            return "".join(f"{printable(raw.frame.decode())}\n" for raw in batch).encode()
+            frames = "".join(f"{printable(raw.frame.decode())}\n" for raw in batch)
+            await write_live(frames, encoding="utf-8")
+            return
         for raw in batch:
             transcript.add(raw.decode())
         if not batch:
             transcript.release()
-        return transcript.screen.take().encode(sys.stdout.encoding, "replace")
+        await write_live(transcript.screen.take())
 
     async def tick() -> None:
+        """Wake the feed now and then, so that the text of a silent stream is shown."""
         while True:
             await anyio.sleep(_TICK_SECONDS)
             feed.nudge()
@@ -74,14 +74,14 @@ async def print_feed(
         tasks.start_soon(tick)
         try:
             async for batch in feed.batches:
-                await _write(render(batch))
+                await print_batch(batch)
                 on_printed(batch)
         finally:
             tasks.cancel_scope.cancel()
             transcript.release(silent_for=0)
             transcript.screen.end_line()
             with anyio.move_on_after(_TICK_SECONDS, shield=True), suppress(OSError):
-                await _write(render([]))
+                await print_batch([])
 
 
 async def _starting_point(log: Log, key: SessionKey, last: int) -> str | None:
@@ -107,12 +107,3 @@ async def _wait_for(log: Log, key: SessionKey) -> None:
             # A reset stands for missed records, and the creation may be among them.
             while (await anext(feed)).kind not in ("created", "reset"):
                 pass
-
-
-async def _write(data: bytes) -> None:
-    """Write from a thread, unbuffered: a reader that stalls must not hold up the event loop."""
-    while data:
-        written = await anyio.to_thread.run_sync(
-            os.write, sys.stdout.fileno(), data, abandon_on_cancel=True
-        )
-        data = data[written:]

@@ -6,8 +6,10 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
+import anyio.to_thread
 import typer
 
 from ..schema.codec import encode
@@ -33,8 +35,12 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def styled(text: str, **style: Any) -> str:
     """Colour text that is already printable, if standard output is a terminal that wants it."""
-    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return typer.style(text, **style) if wanted and os.environ.get("TERM") != "dumb" else text
+    return typer.style(text, **style) if text and style and _wants_colour() else text
+
+
+@cache
+def _wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 
 
 def counted(number: int, noun: str) -> str:
@@ -55,6 +61,16 @@ def print_fields(fields: dict[str, str]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"  {styled(one_line(name).ljust(width), dim=True)}  {one_line(value)}", flush=True)
+
+
+async def write_live(text: str, *, encoding: str | None = None) -> None:
+    """Write from a thread, unbuffered: a reader that stalls must not hold up the event loop."""
+    data = memoryview(text.encode(encoding or sys.stdout.encoding, "replace"))
+    while data:
+        written = await anyio.to_thread.run_sync(
+            os.write, sys.stdout.fileno(), data, abandon_on_cancel=True
+        )
+        data = data[written:]
 
 
 def note(message: str) -> None:

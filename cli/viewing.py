@@ -13,7 +13,7 @@ from .terminal import counted, json_bytes, note, one_line, styled
 from .transcript import Screen, Transcript, assignment, local_time
 
 _SESSIONS_A_PAGE = 500
-_WIDEST_COLUMN = 40
+_WIDEST_COLUMN = 64
 _HEADINGS = ("APP", "USER", "SESSION", "EVENTS", "UPDATED")
 
 

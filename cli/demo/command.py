@@ -1,6 +1,5 @@
 """The `demo` command: it starts the pipeline, plays the scenes and shows the live tail."""
 
-import os
 import secrets
 import shlex
 import shutil
@@ -21,7 +20,7 @@ from ..lifetime import until_signalled
 from ..options import Options, command
 from ..services import DEFAULT_HOST, DEFAULT_PORT
 from ..tailing import print_feed
-from ..terminal import note, printable
+from ..terminal import note, printable, write_live
 from .script import APP, SCENES, Scene
 from .stage import play
 
@@ -43,7 +42,12 @@ async def demo(
     """Watch scripted agents talk through the whole pipeline."""
     from ..pipeline import run_pipeline
 
-    say = note if options.json else lambda text: print(printable(text), flush=True)
+    async def say(text: str) -> None:
+        if options.json:
+            note(text)
+        else:
+            await write_live(f"{printable(text)}\n")
+
     suffix = secrets.token_hex(3)
     scenes = {SessionKey(APP, each.user, f"{each.topic}-{suffix}"): each for each in SCENES}
     printed = _Printed(scenes)
@@ -55,7 +59,7 @@ async def demo(
         log.watch() as feed,
         anyio.create_task_group() as tasks,
     ):
-        say(f"turnlog is running at {url}. Scripted agents talk in {len(scenes)} sessions:\n")
+        await say(f"turnlog is running at {url}. Scripted agents are talking:\n")
         tasks.start_soon(
             partial(print_feed, feed, json=options.json, labelled=True, on_printed=printed.add)
         )
@@ -63,10 +67,10 @@ async def demo(
             for key, scene in scenes.items():
                 players.start_soon(_perform, log, key, scene, printed)
         if once:
-            say(f"\nThe sessions are in {options.settings.directory}. `turnlog up` serves them.")
+            await say(f"\nThe sessions are kept in {options.settings.directory}.")
             tasks.cancel_scope.cancel()
         else:
-            say(_suggestions(options.settings, url, api_key, next(iter(scenes))))
+            await say(_suggestions(options.settings, url, api_key, next(iter(scenes))))
 
 
 class _Printed:
@@ -92,7 +96,7 @@ def _suggestions(settings: Settings, url: str, api_key: ApiKey, key: SessionKey)
     # `make demo` runs the program from a virtual environment that is not on the PATH.
     beside_python = shutil.which("turnlog", path=Path(sys.executable).parent)
     on_path = beside_python in (None, shutil.which("turnlog"))
-    program = "turnlog" if on_path else shlex.quote(os.path.relpath(beside_python or ""))
+    program = "turnlog" if on_path else shlex.quote(str(beside_python))
     is_default = settings.directory == Path(".turnlog").resolve()
     folder = "" if is_default else f" --dir {shlex.quote(str(settings.directory))}"
     commands = ("sessions", f"show {key.app} {key.user} {key.session}", "status", "audit verify")

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...schema import SessionKey, Timestamp
@@ -20,10 +21,15 @@ _STYLES: dict[Tone, dict[str, Any]] = {
     "error": {"fg": "red"},
 }
 _SESSION_COLOURS = ("blue", "cyan", "green", "magenta", "yellow")
+_FIRST_COLUMNS = (23, 10)
+"""The widths of a session's name and an author's. They grow as longer ones come."""
 _WIDEST_COLUMN = 32
+_WIDTH_FOR_COLUMNS = 110
 _LEAST_ROOM = 30
 _GUTTER = 7
-_WORDS_AND_GAPS = re.compile(r"\s+|\S+")
+_ROOM_IN_A_PIPE = 2000
+_WORD = re.compile(r"\S+")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
 class Source(NamedTuple):
@@ -39,15 +45,17 @@ class Source(NamedTuple):
 class Screen:
     """Gathers text until it is taken. On a terminal it wraps lines; in a pipe it keeps them whole.
 
-    One session gets a heading for each speaker. `labelled` suits many: every line names its own.
+    One session gets a heading for each speaker. `labelled` suits many: every line names its own,
+    or on a narrow terminal every heading does.
     """
 
     def __init__(self, *, labelled: bool) -> None:
         self.labelled = labelled
         self._width = shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else None
+        self._in_columns = labelled and (self._width is None or self._width >= _WIDTH_FOR_COLUMNS)
         self._text: list[str] = []
         self._last: Source | None = None
-        self._columns = (0, 0)
+        self._columns = _FIRST_COLUMNS
         self._writer: object = None
         """Whose line is unfinished."""
         self._column = 0
@@ -56,8 +64,8 @@ class Screen:
     def room(self, remark: Remark) -> int:
         """How many characters of the remark fit on a line."""
         if self._width is None:
-            return sys.maxsize
-        margin = _GUTTER + (sum(self._columns) + 3 if self.labelled else 0)
+            return _ROOM_IN_A_PIPE
+        margin = _GUTTER + (sum(self._columns) + 3 if self._in_columns else 0)
         return max(self._width - margin - len(remark.lead), _LEAST_ROOM)
 
     def say(self, source: Source, remark: Remark) -> None:
@@ -68,18 +76,18 @@ class Screen:
 
     def write(self, source: Source, remark: Remark, *, writer: object) -> None:
         """Go on with this writer's line, or begin one, and leave the last line unfinished."""
-        lines = printable(remark.text.replace("\r\n", "\n")).split("\n")
+        lines = _LINE_BREAK.split(remark.text)
         for number, line in enumerate(lines, 1):
             if number == len(lines) and not line:
                 break
             if self._writer is not writer:
                 self._begin_line(source, remark, writer)
-            for piece in [line] if self._width is None else _WORDS_AND_GAPS.findall(line):
-                if self._after_gap and self._column + len(piece) > self.room(remark):
+            for row, text in enumerate(self._wrap(printable(line), self.room(remark))):
+                if row:
                     self._begin_line(source, remark, writer)
-                self._text.append(styled(piece, **_STYLES[remark.tone]))
-                self._column += len(piece)
-                self._after_gap = piece.isspace()
+                self._text.append(styled(text, **_STYLES[remark.tone]))
+                self._column += len(text)
+                self._after_gap = text[-1:].isspace()
             if number < len(lines):
                 self.end_line()
 
@@ -99,19 +107,30 @@ class Screen:
         text, self._text = "".join(self._text), []
         return text
 
+    def _wrap(self, line: str, room: int) -> Iterator[str]:
+        """Break a line between words. The first piece goes on from what is on the screen."""
+        start, column = 0, self._column
+        for word in _WORD.finditer(line) if self._width else ():
+            if column + word.end() - start > room and (word.start() > start or self._after_gap):
+                yield line[start : word.start()].rstrip()
+                start, column = word.start(), 0
+        yield line[start:]
+
     def _begin_line(self, source: Source, remark: Remark, writer: object) -> None:
         self.end_line()
         seq = "" if source.seq is None or source is self._last else source.seq
         gutter = styled(f"{seq:>{_GUTTER - 2}}  ", dim=True)
-        margin = self._label(source, gutter) if self.labelled else self._heading(source) + gutter
+        margin = self._label(source, gutter) if self._in_columns else self._heading(source) + gutter
         self._text += (margin, styled(remark.lead, **_STYLES[remark.tone]))
         self._last, self._writer, self._column, self._after_gap = source, writer, 0, False
 
     def _heading(self, source: Source) -> str:
-        if not source.author or (self._last and self._last.author == source.author):
+        if self._last and (self._last.key, self._last.author) == (source.key, source.author):
             return ""
         author = styled(one_line(source.author), bold=True)
-        return f"\n{author}  {styled(local_time(source.time), dim=True)}\n"
+        if self.labelled:
+            return f"{_coloured(one_line(str(source.key)))}  {author}".rstrip() + "\n"
+        return f"\n{author}  {styled(local_time(source.time), dim=True)}\n" if author else ""
 
     def _label(self, source: Source, gutter: str) -> str:
         session, author = one_line(str(source.key)), one_line(source.author, _WIDEST_COLUMN)
@@ -119,6 +138,11 @@ class Screen:
             max(self._columns[0], min(len(session), _WIDEST_COLUMN)),
             max(self._columns[1], len(author)),
         )
-        colour = _SESSION_COLOURS[zlib.crc32(session.encode()) % len(_SESSION_COLOURS)]
-        session = styled(session.ljust(first), fg=colour)
-        return f"{session}{gutter}{styled(author.ljust(second), bold=True)} │ "
+        padding = " " * (first - len(session))
+        return f"{_coloured(session)}{padding}{gutter}{styled(author.ljust(second), bold=True)} │ "
+
+
+def _coloured(session: str) -> str:
+    """Each session keeps one colour."""
+    colour = _SESSION_COLOURS[zlib.crc32(session.encode()) % len(_SESSION_COLOURS)]
+    return styled(session, fg=colour)

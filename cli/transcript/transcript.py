@@ -136,7 +136,7 @@ class Transcript:
                 whole = "".join(text for each, text in _speech(event) if each == kind)
                 received = "".join(stream.received)
                 # Otherwise the viewer joined in mid-answer, or the answer was changed.
-                if kind in _SPEECH and whole.startswith(received):
+                if kind in _SPEECH and (not whole or whole.startswith(received)):
                     stream.held += whole[len(received) :]
                     streamed.add(kind)
             elif not (event.author == "user" and event.text):  # A new turn ends them all.
@@ -147,7 +147,8 @@ class Transcript:
     def _show_whole_lines(self, stream: _Stream) -> None:
         self._show(stream, stream.held.rfind("\n") + 1)
         while len(stream.held) > (room := self.screen.room(stream.remark)):
-            self._show(stream, stream.held.rfind(" ", 0, room + 1) + 1 or room)
+            full_lines = len(stream.held) // room * room
+            self._show(stream, stream.held.rfind(" ", 0, full_lines + 1) + 1 or full_lines)
             self.screen.end_line(stream)
 
     def _show(self, stream: _Stream, length: int) -> None:
