@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ..schema import Event, LimitExceeded, SessionKey
+from ..schema import Event, LimitExceeded
 from ..schema.codec import encode
 from ..schema.draft import MAX_APPEND_BYTES, Draft, fingerprint
 from ..schema.head import Head
 from .bus import Bus
-from .keys import SessionKeys, partition_keys, partition_of, session_keys
+from .keys import SessionKeys, partition_keys, partition_of
 from .reads import format_head
 
 CHUNK_TTL_MS = 600_000
@@ -87,42 +87,33 @@ class Flushed(NamedTuple):
 class Append:
     """Drafts of one session, encoded for the bus, to be written together or not at all."""
 
-    __slots__ = ("app", "app_writes", "declared", "partition", "request", "size")
+    __slots__ = ("app_writes", "bodies", "declared", "keys", "request", "size")
 
-    def __init__(
-        self, bus: Bus, key: SessionKey, drafts: Sequence[Draft], guard: Guard | None
-    ) -> None:
-        keys = session_keys(bus.partitions, key)
-        self.app = key.app
-        self.partition = keys.partition
-        self.declared = [keys.head]
+    def __init__(self, keys: SessionKeys, drafts: Sequence[Draft], guard: Guard | None) -> None:
+        self.keys = keys
+        self.declared: tuple[str, ...] = guard.overlays if guard else ()
+        """The keys that the request names, beside the head."""
         self.app_writes: dict[int, _More] = {}
         """The drafts that write `app:` keys, by their index."""
         self.request: list[Any] = [keys.head, len(drafts), None]
+        self.bodies: list[bytes] = []
         self.size = 0
-        side = None
-        for index, draft in enumerate(drafts):
-            body = draft.body(keys.json)
+        side = batch = None
+        for draft in drafts:
+            is_rust = draft.event is not None and draft.event.dialect == "adk-rust"
+            more = self._more(draft, is_rust) if draft.writes or is_rust else None
+            self.request += (draft.kind, draft.fingerprints, draft.timestamp.text, more)
+            self.bodies.append(body := draft.body(keys.json))
             self.size += len(body)
             if self.size > MAX_APPEND_BYTES:
                 raise LimitExceeded("One append holds at most 64 MiB. Split it.")
-            is_rust = draft.event is not None and draft.event.dialect == "adk-rust"
-            more = self._more(keys, index, draft, is_rust) if draft.writes or is_rust else None
-            if is_rust or draft.kind != "event":
+            if not side and (is_rust or draft.kind != "event"):
                 side = (keys.session_overlay, keys.chunks, keys.unclosed)
-            self.request += (
-                draft.kind,
-                draft.fingerprints,
-                body.decode(),
-                draft.timestamp.text,
-                more,
-            )
-        if side or guard or len(drafts) > 1:
-            batch = (
-                fingerprint([draft.fingerprint for draft in drafts]) if len(drafts) > 1 else None
-            )
+                self.declared += side
+        if len(drafts) > 1:
+            batch = fingerprint([draft.fingerprint for draft in drafts])
+        if side or batch or guard:
             self.request[2] = _Options(side, batch, guard)
-            self.declared += (*(side or ()), *(guard.overlays if guard else ()))
 
     def app_version(self, index: int) -> int:
         """The version that a draft's `app:` keys were given, or 0."""
@@ -139,14 +130,15 @@ class Append:
         self.request[2] = options = self.request[2] or _Options()
         options.seed = (since, fields)
 
-    def _more(self, keys: SessionKeys, index: int, draft: Draft, is_rust: bool) -> _More:
+    def _more(self, draft: Draft, is_rust: bool) -> _More:
         more = _More([])
         for scope, name, value in draft.writes:
-            overlay = keys.overlay(scope)
+            overlay = self.keys.overlay(scope)
             more.writes += (overlay, f"{scope}:{name}", encode(value).decode())
-            self.declared.append(overlay)
+            if overlay not in self.declared:
+                self.declared += (overlay,)
             if scope == "app":
-                self.app_writes[index] = more
+                self.app_writes[len(self.bodies)] = more
         if is_rust and (event := draft.event) and not event.tool_progress_stream():
             more.unclosed_id = f"{encode(event.id).decode()}\n"
             if event.partial:
@@ -171,7 +163,7 @@ class Writer:
         for append in appends:
             for item in append.app_writes.values():
                 if item.app_version is None:
-                    by_app.setdefault(append.app, []).append(item)
+                    by_app.setdefault(append.keys.key.app, []).append(item)
         for app, items in by_app.items():
             home = partition_keys(partition_of(self._bus.partitions, app))
             epoch, last = await self._bus.run("reserve_versions", [home.meta], len(items))
@@ -183,16 +175,18 @@ class Writer:
         self._serial += not again
         groups: dict[int, list[int]] = {}
         for index, append in enumerate(appends):
-            groups.setdefault(append.partition, []).append(index)
-        keys, request = [self._reply_key], []
+            groups.setdefault(append.keys.partition, []).append(index)
+        keys, named, request, bodies = [self._reply_key], set(), [], []
         for partition, indexes in groups.items():
             keys += partition_keys(partition)[:4]
             request.append(len(indexes))
             for index in indexes:
-                request += appends[index].request
-        keys += {key for append in appends for key in append.declared}
-        packed = msgspec.msgpack.encode(request)
-        reply = await self._bus.run("append", keys, self._serial, CHUNK_TTL_MS, len(groups), packed)
+                append = appends[index]
+                request += append.request
+                bodies += append.bodies
+                named.update((append.keys.head, *append.declared))
+        args = (self._serial, CHUNK_TTL_MS, len(groups), msgspec.msgpack.encode(request))
+        reply = await self._bus.run("append", [*keys, *named], *args, *bodies)
         life, appended_us, outcomes = _decode_reply(reply)
         order = (index for indexes in groups.values() for index in indexes)
         return Flushed(life.partition(" ")[2], appended_us, zip(order, outcomes, strict=True))

@@ -42,6 +42,7 @@ def partition_keys(partition: int) -> PartitionKeys:
 
 
 class SessionKeys(NamedTuple):
+    key: SessionKey
     partition: int
     json: bytes
     head: str
@@ -65,6 +66,7 @@ def session_keys(partitions: int, key: SessionKey) -> SessionKeys:
     partition = partition_of(partitions, key.app, key.user)
     keys = partition_keys(partition)
     return SessionKeys(
+        key,
         partition,
         encode(key),
         keys.head(*ids),

@@ -40,10 +40,8 @@ class Appender:
                 break
         deadline = time.monotonic() + self._timeout
         while True:
-            append = Append(self._bus, key, drafts, guard)
-            receipt = await self._commit.send(
-                key, append, deadline, cold=drafts[0].kind == "created"
-            )
+            append = Append(self._bus.keys(key), drafts, guard)
+            receipt = await self._commit.send(append, deadline, cold=drafts[0].kind == "created")
             outcome = receipt.outcome
             if outcome.status not in ("ok", "repeated"):
                 raise _refusal(key, outcome, guard)
@@ -51,7 +49,7 @@ class Appender:
                 receipt.durable
                 or all(draft.kind == "chunk" for draft in drafts)
                 or await self._progress.confirm(
-                    append.partition, outcome.position, outcome.epoch, deadline
+                    append.keys.partition, outcome.position, outcome.epoch, deadline
                 )
             ):
                 break
@@ -68,8 +66,8 @@ class Appender:
         ]
 
     async def stream(self, key: SessionKey, chunk: Draft) -> None:
-        append = Append(self._bus, key, [chunk], None)
-        await self._commit.send_unawaited(key, append, time.monotonic() + self._timeout)
+        append = Append(self._bus.keys(key), [chunk], None)
+        await self._commit.send_unawaited(append, time.monotonic() + self._timeout)
 
     async def flush(self) -> None:
         await self._commit.flush()

@@ -9,7 +9,7 @@ import msgspec
 
 from ..bus.appends import Append, Flushed, Outcome, Writer
 from ..history.reads import read_seeds
-from ..schema import BusFull, OutcomeUnknown, SessionKey, TurnlogError, Unavailable
+from ..schema import BusFull, OutcomeUnknown, TurnlogError, Unavailable
 from .link import Link
 
 logger = logging.getLogger("turnlog")
@@ -29,15 +29,11 @@ class Receipt(msgspec.Struct, gc=False):
     """Whether Redis alone keeps the append safe."""
 
 
-class _Queued:
-    __slots__ = ("append", "cold", "deadline", "future", "key")
-
-    def __init__(self, key: SessionKey, append: Append, deadline: float, cold: bool) -> None:
-        self.key = key
-        self.append = append
-        self.deadline = deadline
-        self.cold = cold
-        self.future: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+class _Queued(msgspec.Struct, gc=False):
+    append: Append
+    deadline: float
+    cold: bool
+    future: asyncio.Future[Receipt]
 
 
 class GroupCommit:
@@ -47,22 +43,23 @@ class GroupCommit:
         self._link = link
         self._writer = Writer(link.bus)
         self._queue: deque[_Queued] = deque()
+        self._new_future = asyncio.get_running_loop().create_future
         self._work = asyncio.Event()
         self._unawaited: set[asyncio.Future[Receipt]] = set()
         link.spawn(self._run())
 
     def send(
-        self, key: SessionKey, append: Append, deadline: float, *, cold: bool = False
+        self, append: Append, deadline: float, *, cold: bool = False
     ) -> asyncio.Future[Receipt]:
         """Queue an append. `cold` says that Redis is unlikely to have the session's head."""
-        queued = _Queued(key, append, deadline, cold)
+        queued = _Queued(append, deadline, cold, self._new_future())
         self._queue.append(queued)
         self._work.set()
         return queued.future
 
-    async def send_unawaited(self, key: SessionKey, append: Append, deadline: float) -> None:
+    async def send_unawaited(self, append: Append, deadline: float) -> None:
         """Queue an append whose failure is only logged. Waits while too many are unanswered."""
-        future = self.send(key, append, deadline)
+        future = self.send(append, deadline)
         self._unawaited.add(future)
         future.add_done_callback(self._forget)
         if len(self._unawaited) >= UNAWAITED_APPENDS:
@@ -125,14 +122,14 @@ class GroupCommit:
 
     async def _seed(self, cold: list[_Queued]) -> None:
         """Give each session's first append what history knows of the session."""
-        first = {queued.key: queued.append for queued in reversed(cold)}
+        first = {queued.append.keys.key: queued.append for queued in reversed(cold)}
         try:
             ends, seeds = await self._link.history.read(lambda tx: read_seeds(tx, list(first)))
         except TurnlogError as error:
             _fail(cold, error)
             return
         for key, append in first.items():
-            append.seed(ends[append.partition], *seeds[key])
+            append.seed(ends[append.keys.partition], *seeds[key])
 
     async def _send_until_answered(self, batch: list[_Queued]) -> Flushed | None:
         """Resend the very same flush through an outage, failing each append at its deadline."""

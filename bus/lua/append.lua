@@ -5,16 +5,16 @@
 -- KEYS     the writer's last reply; meta, log, due and active of each partition; then every key
 --          that the request names
 -- ARGV     2 the flush's serial number, 3 how long chunks are kept in milliseconds,
---          4 the number of partitions, 5 the request
+--          4 the number of partitions, 5 the request, then the body of each item
 -- Returns  MessagePack: {life, time, {one outcome an append, in the request's order}}
 --
 -- The request is one flat MessagePack list, since tables are what Lua is slow to make:
 --   for each partition  the number of appends
 --   for each append     head, the number of items, {side keys, batch, guard, seed} or nil
---   for each item       kind, fingerprints, body, timestamp, {writes, app version, unclosed} or nil
+--   for each item       kind, fingerprints, timestamp, {writes, app version, unclosed} or nil
 
 local REPLY_TTL_SECONDS = 120
-local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 5, 24
+local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 4, 24
 local NONE = {}
 
 local call, match, sub = redis.call, string.match, string.sub
@@ -29,6 +29,8 @@ local partition, head, position, incarnation, seq, epoch
 local function plant(seed)
   if seed and seed[1] >= partition.swept then
     call_with_all('HSET', head, seed[2])
+    -- One long value makes Redis keep the hash as a table, not as a list that each lookup scans.
+    call('HSET', head, 'wide', string.rep('-', 65))
     call('ZADD', partition.due, now_ms, head)
     call('ZADD', partition.active, 0, head)
     return true
@@ -110,8 +112,8 @@ local function write_chunk(chunks, body)
   return id
 end
 
-local function write_record(item, batch)
-  local kind, fingerprints, more = request[item], request[item + 1], request[item + 4]
+local function write_record(item, body, batch)
+  local kind, fingerprints, more = request[item], request[item + 1], request[item + 3]
   partition.position = partition.position + 1
   position, epoch = int(partition.position), partition.epoch_text
   if kind == 'event' then
@@ -126,9 +128,9 @@ local function write_record(item, batch)
   if more and more[2] then
     rest = rest .. ',"app_version":' .. more[2]
   end
-  local offset = add_line(numbers(rest), request[item + 2])
+  local offset = add_line(numbers(rest), body)
   call('HSET', head,
-    'last', position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' ' .. request[item + 3],
+    'last', position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' ' .. request[item + 2],
     seq, fingerprints .. '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset),
     sub(fingerprints, 1, FINGERPRINT_LENGTH), seq)
   for start = FINGERPRINT_LENGTH + 2, #fingerprints, FINGERPRINT_LENGTH + 1 do
@@ -179,11 +181,11 @@ local function place_of_repeat(fingerprint)
   return { tonumber(call('HGET', head, fingerprint)), 0, 0, '' }
 end
 
-local function run_append(first, last, options)
+local function run_append(first, last, body, options)
   local side, batch, guard, seed = options[1], options[2], options[3], options[4]
   local found = call('HMGET', head, 'last', batch or first_fingerprint(first))
   if not found[1] then
-    return plant(seed) and run_append(first, last, options) or { 'cold', 0, 0, 0, 0 }
+    return plant(seed) and run_append(first, last, body, options) or { 'cold', 0, 0, 0, 0 }
   end
   position, incarnation, seq, epoch = match(found[1], '^(%d+) (%d+) (%d+) (%d+)')
   local creates = request[first] == 'created'
@@ -204,7 +206,7 @@ local function run_append(first, last, options)
   -- The place of a lone record is the head's.
   local placed = (batch or last_new == 0) and {} or nil
   for item = first, last, ITEM_FIELDS do
-    local kind, more, chunk = request[item], request[item + 4], ''
+    local kind, more, chunk = request[item], request[item + 3], ''
     if repeats[item] then
       placed[#placed + 1] = place_of_repeat(first_fingerprint(item))
     elseif kind == 'chunk' and item < last_repeat then
@@ -212,9 +214,9 @@ local function run_append(first, last, options)
       placed[#placed + 1] = place('')
     else
       if kind == 'chunk' then
-        chunk = write_chunk(side[2], request[item + 2])
+        chunk = write_chunk(side[2], ARGV[body])
       else
-        write_record(item, item == last_new and batch)
+        write_record(item, ARGV[body], item == last_new and batch)
       end
       if more and more[3] then
         track_unclosed(side[3], more[3], more[4])
@@ -225,6 +227,7 @@ local function run_append(first, last, options)
         placed[#placed + 1] = place(chunk)
       end
     end
+    body = body + 1
   end
   return outcome('ok', placed)
 end
@@ -242,7 +245,7 @@ if tonumber(ARGV[2]) <= tonumber(last_serial) then
   return sub(last_reply, #last_serial + 2)
 end
 
-local outcomes, at = {}, 1
+local outcomes, at, body = {}, 1, 6
 for n = 1, #partitions do
   local meta, log, due, active = unpack(KEYS, 4 * n - 2, 4 * n + 1)
   partition = partitions[n]
@@ -250,9 +253,11 @@ for n = 1, #partitions do
   local appends = request[at]
   at = at + 1
   for _ = 1, appends do
-    local first, options = at + APPEND_FIELDS, request[at + 2] or NONE
-    head, at = request[at], first + request[at + 1] * ITEM_FIELDS
-    outcomes[#outcomes + 1] = run_append(first, at - 1, options)
+    local count, first = request[at + 1], at + APPEND_FIELDS
+    local next_append = first + count * ITEM_FIELDS
+    head = request[at]
+    outcomes[#outcomes + 1] = run_append(first, next_append - 1, body, request[at + 2] or NONE)
+    at, body = next_append, body + count
   end
   if partition.size > 0 then
     local records = table.concat(partition.pieces)

@@ -32,6 +32,9 @@ _OPTIONS = {
     "aof-load-truncated": "yes",
     "maxmemory-policy": "noeviction",
     "save": "",
+    # A rewrite forks and takes CPU from the appends, so it is made rare and light.
+    "auto-aof-rewrite-min-size": "256mb",
+    "rdbcompression": "no",
     "pidfile": "redis.pid",
 }
 # Notices, and the advice on kernel settings that most starts give.
