@@ -11,12 +11,13 @@ from ..schema.codec import encode
 from ..schema.draft import MAX_APPEND_BYTES, Draft, fingerprint
 from ..schema.head import Head
 from .bus import Bus
-from .keys import SessionKeys, partition_keys, partition_of
+from .keys import RUN_LEASE_MS, RunKeys, SessionKeys, partition_keys, partition_of, run_name
 from .reads import format_head
 
 CHUNK_TTL_MS = 600_000
 
 _APP_CLOCK_BITS = 40
+_PLAIN_KINDS = ("event", "chunk", "created")
 
 
 class Guard(msgspec.Struct, array_like=True, kw_only=True, gc=False):
@@ -41,13 +42,15 @@ class _More(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     app_version: str | None = None
     unclosed_id: str | None = None
     unclosed_piece: str | None = None
+    dispatch: tuple[RunKeys, str, str | None, int, bool, bool] | None = None
+    """The index; the session's name and the run's; its lease, or 0; must stop; next can start."""
 
 
 class _Options(msgspec.Struct, array_like=True, gc=False):
     """What only some appends have."""
 
-    side: tuple[str, str, str] | None = None
-    """The session's overlay, chunks and unclosed chunks, if the items need them."""
+    side: tuple[str, str, str, str] | None = None
+    """The session's overlay, chunks, unclosed chunks and runs, if the items need them."""
     batch: str | None = None
     guard: Guard | None = None
     seed: tuple[int, list[str]] | None = None
@@ -101,16 +104,17 @@ class Append:
         side = batch = None
         for draft in drafts:
             is_rust = draft.event is not None and draft.event.dialect == "adk-rust"
-            more = self._more(draft, is_rust) if draft.writes or is_rust else None
+            is_plain = draft.kind in _PLAIN_KINDS and not (draft.writes or is_rust)
+            more = None if is_plain else self._more(draft, is_rust)
             self.request += (draft.kind, draft.fingerprints, draft.timestamp.text, more)
             self.bodies.append(body := draft.body(keys.json))
             self.size += len(body)
             if self.size > MAX_APPEND_BYTES:
                 raise LimitExceeded("One append holds at most 64 MiB. Split it.")
             if not side and (is_rust or draft.kind != "event"):
-                side = (keys.session_overlay, keys.chunks, keys.unclosed)
+                side = (keys.session_overlay, keys.chunks, keys.unclosed, keys.runs_overlay)
                 self.declared += side
-        if len(drafts) > 1:
+        if len(drafts) > 1 and drafts[-1].kind != "run":
             batch = fingerprint([draft.fingerprint for draft in drafts])
         if side or batch or guard:
             self.request[2] = _Options(side, batch, guard)
@@ -143,6 +147,17 @@ class Append:
             more.unclosed_id = f"{encode(event.id).decode()}\n"
             if event.partial:
                 more.unclosed_piece = encode(Event(content=event.content, partial=True)).decode()
+        if draft.kind in ("run", "deleted"):
+            index, run = partition_keys(self.keys.partition).runs, draft.run
+            self.declared += index
+            more.dispatch = (
+                index,
+                run_name(self.keys.key),
+                run and run_name(self.keys.key, run.id),
+                RUN_LEASE_MS if run and run.status == "running" else 0,
+                bool(run and run.stop),
+                draft.can_start,
+            )
         return more
 
 

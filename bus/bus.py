@@ -5,15 +5,18 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from ..schema import LeaseLost, Misconfigured, SessionKey, Unavailable
-from .keys import SessionKeys, partition_keys, session_keys
+from ..schema.head import HistoryEnd
+from .keys import RUN_LEASE_MS, SessionKeys, partition_keys, run_name, session_keys
 from .server import Refusal, Server
 
 _MAX_RECOVERIES = 5
 
 
-BeginEpoch = Callable[[int], Awaitable[tuple[int, int, str]]]
-"""Fences a partition's session consumer; returns a new epoch, and history's position and mark."""
+BeginEpoch = Callable[[int], Awaitable[HistoryEnd]]
+"""Fences a partition's session consumer, and says where its history ends."""
 
 
 async def deployment_on(server: Server) -> str | None:
@@ -67,10 +70,11 @@ class Bus:
             keys = partition_keys(partition)
             if ticket := await self._run_once("begin_recovery", [keys.meta], os.urandom(8).hex()):
                 end = await self._begin_epoch(partition)
-                fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active]
-                stale = await self._run_once("finish_recovery", fixed, ticket, *end)
+                fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active, *keys.runs[:3]]
+                args = (ticket, end.epoch, end.position, end.mark, RUN_LEASE_MS, _index_of(end))
+                stale = await self._run_once("finish_recovery", fixed, *args)
                 while stale:
-                    stale = await self._run_once("finish_recovery", fixed + stale, ticket, *end)
+                    stale = await self._run_once("finish_recovery", fixed + stale, *args)
         self._recoveries += 1
 
     async def _run_once(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
@@ -88,3 +92,16 @@ class Bus:
             if refusal.code == "DIVERGED":
                 raise LeaseLost("Redis and history have moved on without this worker.") from refusal
             raise
+
+
+def _index_of(end: HistoryEnd) -> bytes:
+    """The index of a partition's open runs, for a Redis that has forgotten it."""
+    running = [(key, run) for key, run in end.open_runs if run.status == "running"]
+    can_start = {key for key, _ in end.open_runs} - {key for key, _ in running}
+    return msgspec.msgpack.encode(
+        [
+            list(map(run_name, can_start)),
+            [run_name(key, run.id) for key, run in running],
+            [run_name(key, run.id) for key, run in running if run.stop],
+        ]
+    )

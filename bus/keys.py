@@ -11,10 +11,21 @@ from ..schema.state import Scope
 # Ids cannot hold NUL, so names joined with it never collide, and they sort as the ids do.
 SEPARATOR = "\0"
 
+RUN_LEASE_MS = 5000
+
 
 def partition_of(partitions: int, *ids: str) -> int:
     """The partition of an (app, user), or the home partition of an app."""
     return crc32(SEPARATOR.join(ids).encode()) % partitions
+
+
+class RunKeys(NamedTuple):
+    queued: str
+    """The sessions whose next run can start, by when a worker may take it."""
+    running: str
+    """The running runs, by when their leases end."""
+    stopping: str
+    signal: str
 
 
 class PartitionKeys(NamedTuple):
@@ -26,6 +37,7 @@ class PartitionKeys(NamedTuple):
     """Every head, by name."""
     progress: str
     prefix: str
+    runs: RunKeys
 
     def head(self, *ids: str) -> str:
         return f"{self.prefix}head:{SEPARATOR.join(ids)}"
@@ -38,7 +50,8 @@ class PartitionKeys(NamedTuple):
 def partition_keys(partition: int) -> PartitionKeys:
     prefix = f"turnlog:{{{partition}}}:"
     names = ("meta", "log", "due", "active", "progress")
-    return PartitionKeys._make([*(prefix + name for name in names), prefix])
+    runs = RunKeys._make(f"{prefix}runs:{name}" for name in RunKeys._fields)
+    return PartitionKeys._make([*(prefix + name for name in names), prefix, runs])
 
 
 class SessionKeys(NamedTuple):
@@ -49,12 +62,15 @@ class SessionKeys(NamedTuple):
     session_overlay: str
     user_overlay: str
     app_overlay: str
+    runs_overlay: str
     chunks: str
     unclosed: str
 
     def overlay(self, scope: Scope) -> str:
         if scope == "user":
             return self.user_overlay
+        if scope == "run":
+            return self.runs_overlay
         return self.app_overlay if scope == "app" else self.session_overlay
 
 
@@ -73,9 +89,15 @@ def session_keys(partitions: int, key: SessionKey) -> SessionKeys:
         keys.overlay(*ids),
         keys.overlay(key.app, key.user),
         keys.overlay(key.app),
+        keys.overlay(*ids, "runs"),
         f"{keys.prefix}chunks:{SEPARATOR.join(ids)}",
         f"{keys.prefix}unclosed:{SEPARATOR.join(ids)}",
     )
+
+
+def run_name(key: SessionKey, *run_id: str) -> str:
+    """How the index of runs names a session, or with its id a run."""
+    return SEPARATOR.join((key.app, key.user, key.session, *run_id))
 
 
 def leases_key(consumer: str) -> str:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from .bus import Bus
 from .keys import leases_key
 
+RUN_WORKERS = ":workers"
+"""The name under which the workers of runs show that they are up. Their note lists their apps."""
+
 
 class Member(NamedTuple):
     consumer: str
@@ -15,19 +18,19 @@ class Member(NamedTuple):
 
 
 async def renew_leases(
-    bus: Bus, member: Member, lease_ms: int, *, busy: Collection[int] = (), problem: str = ""
+    bus: Bus, member: Member, lease_ms: int, *, busy: Collection[int] = (), note: str = ""
 ) -> frozenset[int]:
     """Stay a member for `lease_ms` more (0 leaves), and learn which partitions to work on."""
     granted = await bus.run(
         "renew_leases",
         [leases_key(member.consumer)],
-        *(member.worker, lease_ms, problem, bus.partitions, int(member.takes_all), *busy),
+        *(member.worker, lease_ms, note, bus.partitions, int(member.takes_all), *busy),
     )
     return frozenset(granted)
 
 
 async def read_workers(bus: Bus, consumer: str) -> list[str]:
-    """One item for each live worker of a consumer: what it is stuck on, or an empty string."""
+    """The note of each live worker. A consumer's says what it is stuck on, if anything."""
     seconds, microseconds = await bus.server.command("TIME")
     now_ms = int(seconds) * 1000 + int(microseconds) // 1000
     fields = await bus.server.command("HGETALL", leases_key(consumer))
@@ -36,4 +39,4 @@ async def read_workers(bus: Bus, consumer: str) -> list[str]:
         for field, value in zip(fields[::2], fields[1::2], strict=True)
         if field.startswith(b"w:")
     ]
-    return [problem for expiry, _, problem in beats if int(expiry) > now_ms]
+    return [note for expiry, _, note in beats if int(expiry) > now_ms]

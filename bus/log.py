@@ -71,7 +71,7 @@ async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
 async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> bool:
     """Block until an entry follows one of the places, or for `BLOCK_MS`. Says which."""
     after = {partition_keys(partition).log: place.entry for partition, place in places.items()}
-    return bool(await _block(bus, after))
+    return bool(await block_on(bus, after))
 
 
 async def wait_for_progress(bus: Bus, known: Mapping[int, Progress] | None) -> dict[int, Progress]:
@@ -80,11 +80,11 @@ async def wait_for_progress(bus: Bus, known: Mapping[int, Progress] | None) -> d
     after = {stream: known[each].entry if known else "0" for stream, each in partitions.items()}
     return {
         partitions[stream.decode()]: Progress(*map(int, fields[1::2]), entry=entry.decode())
-        for stream, [(entry, fields)] in await _block(bus, after)
+        for stream, [(entry, fields)] in await block_on(bus, after)
     }
 
 
-async def _block(bus: Bus, after: Mapping[str, str]) -> list:
+async def block_on(bus: Bus, after: Mapping[str, str]) -> list:
     command = ("XREAD", "COUNT", 1, "BLOCK", BLOCK_MS, "STREAMS", *after, *after.values())
     return await bus.server.command(*command) or []
 

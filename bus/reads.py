@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..schema import Event, SessionKey
+from ..schema import Event, SessionKey, Timestamp
 from ..schema.codec import stored_decoder
 from ..schema.head import PAGE_BYTES, Head, Span, Value
 from ..schema.record import RawRecord
@@ -26,7 +26,7 @@ class Recent(NamedTuple):
     heads: dict[SessionKey, Head]
     """Only of the sessions that are active."""
     values: dict[tuple[str, ...], list[Value]]
-    """By owner: `(app,)`, `(app, user)` or `(app, user, session)`."""
+    """By owner: `(app,)`, `(app, user)` or `(app, user, session)`, or `owner_of_runs`."""
 
 
 def format_head(head: Head) -> str:
@@ -35,15 +35,24 @@ def format_head(head: Head) -> str:
 
 def _parse_head(last: bytes) -> Head:
     position, incarnation, seq, epoch, updated = last.split(b" ")
-    return Head(int(position), int(incarnation), int(seq), int(epoch), updated.decode())
+    time = Timestamp.from_ns(int(updated) * 1000).text if updated.isdigit() else updated.decode()
+    return Head(int(position), int(incarnation), int(seq), int(epoch), time)
+
+
+def owners_of_state(keys: Sequence[SessionKey]) -> list[tuple[str, ...]]:
+    return list({(key.app, key.user, key.session)[:size] for key in keys for size in (1, 2, 3)})
+
+
+def owner_of_runs(key: SessionKey) -> tuple[str, ...]:
+    return (key.app, key.user, key.session, "runs")
 
 
 async def read_recent(
-    bus: Bus, partition: int, keys: Sequence[SessionKey], *, with_state: bool
+    bus: Bus, partition: int, keys: Sequence[SessionKey], owners: list[tuple[str, ...]]
 ) -> Recent:
     names = partition_keys(partition)
     ids = [(key.app, key.user, key.session) for key in keys]
-    owners = list({each[:size] for each in ids for size in (1, 2, 3)}) if with_state else []
+    owners = list(owners)
     overlays = [names.overlay(*owner) for owner in owners]
     own = len(owners)
     # `app:` keys wait in the partition of whichever session wrote them.

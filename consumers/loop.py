@@ -109,7 +109,7 @@ class ConsumerLoop:
     async def _beat(self) -> None:
         sent = time.monotonic()
         self._granted = await renew_leases(
-            self._link.bus, self._member, LEASE_MS, busy=self._held, problem=self._problem
+            self._link.bus, self._member, LEASE_MS, busy=self._held, note=self._problem
         )
         self._granted_until = sent + LEASE_MS / 1000
         beaten, self._beaten = self._beaten, anyio.Event()

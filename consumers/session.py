@@ -16,6 +16,7 @@ from ..schema.record import decode_stored_record
 from ..sessions import Log
 from ..sessions.link import Link
 from .loop import ConsumerLoop
+from .reaper import reap_runs
 
 IDLE_MS = 10_000
 """A session's head leaves Redis between one and two such times after its last append."""
@@ -27,16 +28,23 @@ _GATHER_SECONDS = 0.04
 async def consume_sessions(
     log: Log, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
 ) -> None:
-    """Run a session consumer until cancelled. Any number of them share the partitions."""
-    link = (await log.connections.client()).link
-    await ConsumerLoop(link, _SessionJob(link)).run(task_status=task_status)
+    """Run a session consumer until cancelled. Any number of them share the partitions.
+
+    It also ends the runs of workers that have died, being the one role that is always up.
+    """
+    client = await log.connections.client()
+    reaper = client.link.spawn(reap_runs(client))
+    try:
+        await ConsumerLoop(client.link, _SessionJob(client.link)).run(task_status=task_status)
+    finally:
+        reaper.cancel()
 
 
 class _Batch:
     """What one transaction stores: records, dead letters, and how far that brings history."""
 
     def __init__(self) -> None:
-        self.incoming: list[writes.Incoming] = []
+        self.incoming: dict[int, list[writes.Incoming]] = {}
         self.letters: list[writes.DeadLetter] = []
         self.claims: dict[int, Claim] = {}
         self.marks: dict[int, str] = {}
@@ -54,7 +62,7 @@ class _Batch:
                     )
                 )
             else:
-                self.incoming += incoming
+                self.incoming.setdefault(partition, []).extend(incoming)
                 position += len(incoming)
         self.claims[partition] = Claim(claim.fence, position)
         self.marks[partition] = entries[-1].mark
@@ -86,7 +94,7 @@ def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[wri
                 "something other than turnlog has trimmed its stream. Restore Redis, or empty its "
                 "database to go on from history."
             )
-        incoming.append(writes.Incoming(partition, record, line))
+        incoming.append((record, line))
     return incoming
 
 

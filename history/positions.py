@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ..schema import LeaseLost
+from ..schema.head import HistoryEnd
 from .database import Transaction
+from .runs import read_open_runs
 
 SESSION_CONSUMER = "session"
 
@@ -43,14 +45,15 @@ def read_mark(transaction: Transaction, partition: int) -> str:
     return mark
 
 
-def begin_epoch(transaction: Transaction, partition: int) -> tuple[int, int, str]:
+def begin_epoch(transaction: Transaction, partition: int) -> HistoryEnd:
     """Number a new life of the partition, and say at what position and mark its history ends.
 
     The session consumer is fenced first: it may hold records that Redis has since forgotten.
     """
     position = claim(transaction, SESSION_CONSUMER, [partition])[partition].position
     [(epoch,)] = transaction.run("begin_epoch", partition=partition)
-    return epoch, position, read_mark(transaction, partition)
+    mark = read_mark(transaction, partition)
+    return HistoryEnd(epoch, position, mark, read_open_runs(transaction, partition))
 
 
 def read_ends(transaction: Transaction) -> dict[int, int]:

@@ -1,21 +1,20 @@
 """Storing records, with the sessions and state that follow from them; and purging them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..schema import Misconfigured, Record
+from ..schema import Misconfigured, Record, Run, SessionKey
 from ..schema.codec import encode
 from ..schema.record import StoredRecord
 from .database import Transaction, row_id
+from .runs import store_runs
 
 _PURGE_SESSIONS = 200
 _PURGE_RECORDS = 5000
 
 
-class Incoming(NamedTuple):
-    partition: int
-    record: StoredRecord
-    data: bytes
+Incoming = tuple[StoredRecord, bytes]
+"""A record, decoded and as JSON."""
 
 
 class DeadLetter(NamedTuple):
@@ -29,67 +28,96 @@ class DeadLetter(NamedTuple):
     data: bytes
 
 
-def store_records(transaction: Transaction, incoming: Sequence[Incoming]) -> None:
-    """Add records, each partition's in order, and fold them into sessions and state."""
-    ids = [row_id(partition, record.incarnation) for partition, record, _ in incoming]
-    found = transaction.run_rows("sessions_by_id", [(each,) for each in set(ids)])
-    ends = {session_id: (seq, latest) for session_id, seq, latest in found}
-    rows, last, state = [], {}, {}
-    for session_id, (partition, record, data) in zip(ids, incoming, strict=True):
-        seq, latest = ends.get(session_id, (-1, ""))
-        kind = record.kind
-        if record.seq != seq + (kind in ("created", "event")):
-            raise Misconfigured(
-                f"Redis has seq {record.seq} of {record.key} next, but history ends at {seq}. "
-                "One of them was changed by hand."
-            )
-        if kind == "event":
-            latest = max(latest, record.timestamp.text)
-        ends[session_id] = (record.seq, latest)
-        last[session_id] = (partition, record)
-        record_id = row_id(partition, record.position)
-        rows.append(
-            (
-                record_id,
-                session_id,
-                record.seq,
-                record.epoch,
-                kind,
-                latest,
-                f"{record.fingerprints} {record.batch}" if record.batch else record.fingerprints,
-                data,
-            )
-        )
-        for scope, key, value in record.writes():
-            user = "" if scope == "app" else record.key.user
-            owner = 0 if scope in ("app", "user") else session_id
-            version = record.app_version if scope == "app" else record.position
-            slot = (record.key.app, user, owner, scope, key.encode())
-            if slot not in state or state[slot][0] < version:
-                state[slot] = (version, value)
-    transaction.run_rows("add_records", rows)
-    transaction.run_rows(
-        "save_state", [(*slot, version, encode(value)) for slot, (version, value) in state.items()]
-    )
-    _save_sessions(transaction, last, ends)
+def store_records(transaction: Transaction, incoming: Mapping[int, Sequence[Incoming]]) -> None:
+    """Add each partition's next records, and fold them into sessions, state and runs."""
+    by_session: dict[tuple[int, int], list[Incoming]] = {}
+    for partition, items in incoming.items():
+        for item in items:
+            by_session.setdefault((partition, item[0].incarnation), []).append(item)
+    found = transaction.run_rows("sessions_by_id", [(row_id(*each),) for each in by_session])
+    stored = {each: (seq, latest, updated) for each, seq, latest, updated in found}
+    changes = _Changes()
+    for (partition, incarnation), items in by_session.items():
+        seq, latest, updated = stored.get(row_id(partition, incarnation), (-1, "", ""))
+        changes.add(partition, items, seq, latest, updated)
+    changes.store(transaction)
 
 
-def _save_sessions(
-    transaction: Transaction, last: dict[int, tuple[int, Record]], ends: dict[int, tuple[int, str]]
-) -> None:
-    rows: list[tuple[Any, ...]] = []
-    for session_id, (partition, record) in last.items():
-        key, deleted = record.key, 0
-        if record.kind == "deleted":
-            # Marked before any row is added, since a new session may take over the id at once.
-            deleted = row_id(partition, record.position)
+class _Changes:
+    """The rows that a batch adds or replaces."""
+
+    def __init__(self) -> None:
+        self._records: list[tuple[Any, ...]] = []
+        self._sessions: list[tuple[Any, ...]] = []
+        self._deletions: list[tuple[int, SessionKey, int]] = []
+        self._state: dict[tuple[str, str, int, str, str], tuple[int, Any]] = {}
+        self._runs: dict[tuple[int, str], tuple[int, Run]] = {}
+
+    def add(
+        self, partition: int, items: list[Incoming], seq: int, latest: str, updated: str
+    ) -> None:
+        """Take one session's records, given how its row ends."""
+        last, base = items[-1][0], row_id(partition, 0)
+        key, session_id = last.key, base + last.incarnation
+        for record, data in items:
+            kind = record.kind
+            if kind == "event" or kind == "created":
+                seq, updated = seq + 1, record.timestamp.text
+                if updated > latest and seq:
+                    latest = updated
+                for write in record.writes():
+                    self._write(session_id, record, *write)
+            elif record.run:
+                self._runs[session_id, record.run.id] = (record.position, record.run)
+            if record.seq != seq:
+                raise Misconfigured(
+                    f"Redis has seq {record.seq} of {key} where history needs {seq}. "
+                    "One of them was changed by hand."
+                )
+            known_by = (
+                f"{record.fingerprints} {record.batch}" if record.batch else record.fingerprints
+            )
+            self._records.append(
+                (
+                    base + record.position,
+                    session_id,
+                    seq,
+                    record.epoch,
+                    kind,
+                    latest,
+                    known_by,
+                    data,
+                )
+            )
+        deleted = base + last.position if last.kind == "deleted" else 0
+        if deleted:
+            self._deletions.append((session_id, key, deleted))
+        head = (seq, last.position, last.epoch, updated, latest, deleted)
+        self._sessions.append((session_id, key.app, key.user, key.session, *head))
+
+    def _write(self, session_id: int, record: Record, scope: str, key: str, value: Any) -> None:
+        user, version = record.key.user, record.position
+        if scope == "app":
+            user, version = "", record.app_version
+        slot = (record.key.app, user, 0 if scope in ("app", "user") else session_id, scope, key)
+        if slot not in self._state or self._state[slot][0] < version:
+            self._state[slot] = (version, value)
+
+    def store(self, transaction: Transaction) -> None:
+        self._records.sort()
+        transaction.run_rows("add_records", self._records)
+        state = [
+            (*owner, key.encode(), version, encode(value))
+            for (*owner, key), (version, value) in self._state.items()
+        ]
+        transaction.run_rows("save_state", state)
+        store_runs(transaction, self._runs)
+        # Marked before any session is added, since a new one may take over the id at once.
+        for session_id, key, deleted in self._deletions:
             transaction.run("mark_deleted", id=session_id, deleted=deleted)
             transaction.run("delete_state", app=key.app, user=key.user, id=session_id)
-        head = (record.seq, record.position, record.epoch, record.timestamp.text)
-        rows.append(
-            (session_id, key.app, key.user, key.session, *head, ends[session_id][1], deleted)
-        )
-    transaction.run_rows("save_sessions", rows)
+            transaction.run("delete_runs", id=session_id)
+        transaction.run_rows("save_sessions", self._sessions)
 
 
 def store_mark(transaction: Transaction, partition: int, mark: str) -> None:

@@ -22,6 +22,8 @@ from .errors import (
     LimitExceeded,
     Misconfigured,
     OutcomeUnknown,
+    RunNotFound,
+    SessionBusy,
     SessionExists,
     SessionNotFound,
     TurnlogError,
@@ -39,6 +41,7 @@ from .event import (
 )
 from .key import SessionKey
 from .record import Record
+from .run import Run
 from .timestamp import Timestamp
 from .views import active_events, artifact_versions, conversation, earlier_parts, open_calls
 
@@ -67,6 +70,9 @@ __all__ = [
     "PartKind",
     "Record",
     "Resource",
+    "Run",
+    "RunNotFound",
+    "SessionBusy",
     "SessionExists",
     "SessionKey",
     "SessionNotFound",

@@ -8,10 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from .codec import Normalizer, encode, encode_sorted
-from .content import Part
+from .content import Content, Part
 from .errors import InvalidInput
 from .event import Event, new_id
+from .key import check_id
 from .record import Kind
+from .run import Run
 from .state import Write, check_state_key, is_temp, without_temp, writes_of
 from .timestamp import Timestamp
 
@@ -22,6 +24,7 @@ MAX_APPEND_EVENTS = 10_000
 MAX_APPEND_BYTES = 64 * 1024 * 1024
 
 _normalize_event = Normalizer(Event, "event")
+_normalize_run = Normalizer(Run, "run")
 _normalize_state = Normalizer(dict[str, Any], "state")
 
 
@@ -34,6 +37,9 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
     event: Event | None = None
     state: dict[str, Any] | None = None
     earlier: tuple[Part, ...] = ()
+    run: Run | None = None
+    can_start: bool = False
+    """With `run`: whether the session then has a queued run and none running."""
 
     @property
     def fingerprint(self) -> str:
@@ -45,6 +51,8 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
             payload = b',"event":%b' % encode(self.event)
             if self.earlier:
                 payload += b',"earlier":%b' % encode(self.earlier)
+        elif self.run:
+            payload = b',"run":%b' % encode(self.run)
         else:
             payload = b"" if self.state is None else b',"state":%b' % encode(self.state)
         fields = (self.kind.encode(), key_json, self.fingerprints.encode(), payload)
@@ -63,6 +71,33 @@ def draft_creation(state: dict[str, Any]) -> Draft:
 
 def draft_deletion() -> Draft:
     return Draft("deleted", Timestamp.now())
+
+
+def user_event(message: str | Content | Event, invocation_id: str) -> Event:
+    """What a user says, as the event that opens an invocation."""
+    if isinstance(message, str):
+        return Event.message("user", message, invocation_id=invocation_id)
+    if isinstance(message, Content):
+        content = replace(message, role=message.role or "user")
+        return Event.new(invocation_id, author="user", content=content)
+    if not isinstance(message, Event) or message.partial:
+        raise InvalidInput("The message must be text, a Content, or an Event that is no chunk.")
+    return replace(message, author=message.author or "user", invocation_id=invocation_id)
+
+
+def queued_run(message: str | Content | Event, run_id: str | None) -> Run:
+    if run_id is not None:
+        check_id("run", run_id)
+    invocation_id = f"e-{new_id()}"
+    event = draft_event(user_event(message, invocation_id)).event
+    return Run(id=run_id or new_id(), status="queued", invocation_id=invocation_id, message=event)
+
+
+def draft_runs(runs: Sequence[Run], *, can_start: bool) -> list[Draft]:
+    return [
+        Draft("run", Timestamp.now(), writes=[("run", run.id, run)], run=run, can_start=can_start)
+        for run in map(_normalize_run, runs)
+    ]
 
 
 def draft_event(given: Event) -> Draft:

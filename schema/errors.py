@@ -35,6 +35,30 @@ class SessionExists(TurnlogError):
         return f"The session {self.key} exists already."
 
 
+class RunNotFound(TurnlogError, LookupError):
+    """No run with that id was ever submitted to the session."""
+
+    def __init__(self, key: object, run_id: str) -> None:
+        super().__init__(key, run_id)
+        self.key = key
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return f"The session {self.key} has no run {self.run_id!r}."
+
+
+class SessionBusy(TurnlogError):
+    """The session has an open run, and the caller asked not to wait. Nothing was written."""
+
+    def __init__(self, key: object, run_id: str) -> None:
+        super().__init__(key, run_id)
+        self.key = key
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return f"The session {self.key} is busy with the run {self.run_id!r}. Wait, or cancel it."
+
+
 class Conflict(TurnlogError):
     """Another writer got there first. Nothing was written: load the session and decide again."""
 

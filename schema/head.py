@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from .key import SessionKey
 from .record import Cursor
+from .run import Run
 from .state import Scope
 
 
@@ -39,6 +41,15 @@ class Span(NamedTuple):
     first_seq: int
     after: int
     upto: int
+
+
+class HistoryEnd(NamedTuple):
+    """Where a partition's history ends, with the number of the epoch that is to follow."""
+
+    epoch: int
+    position: int
+    mark: str
+    open_runs: list[tuple[SessionKey, Run]]
 
 
 PAGE_RECORDS = 1000

@@ -15,10 +15,11 @@ from .content import Content, Model, Part
 from .errors import InvalidInput
 from .event import Event
 from .key import SessionKey
+from .run import Run
 from .state import Write, writes_of
 from .timestamp import Timestamp
 
-Kind = Literal["created", "event", "chunk", "deleted", "reset"]
+Kind = Literal["created", "event", "chunk", "run", "deleted", "reset"]
 
 _ABSENT = Raw()
 _CURSOR = re.compile(r"(\d{1,15})\.(\d{1,15})\.(\d{1,15})\.(\d{1,15})(?:\.(\d{1,19}-\d{1,19}))?")
@@ -83,13 +84,15 @@ class Record(_Placed, frozen=True, kw_only=True):
     """One change to a session.
 
     `created` (seq 0) carries the first `state`; `event` (seq 1, 2, …) and `chunk` carry an
-    `event`. Only viewers get a `reset`: it says to forget the session, which then follows again.
+    `event`; `run` carries a `run`, and the seq of the event before it. Only viewers get a `reset`:
+    it says to forget the session, which then follows again.
     """
 
     event: Event | None = None
     earlier: tuple[Part, ...] = ()
     """What adk-rust streamed before closing with an event that holds only the last piece."""
     state: dict[str, Any] | None = None
+    run: Run | None = None
     app_version: int = 0
     """Orders this record's `app:` keys among those of all partitions."""
 
@@ -131,6 +134,7 @@ class RecordHeader(_Placed, frozen=True, kw_only=True):
     event: Raw = _ABSENT
     earlier: Raw = _ABSENT
     state: Raw = _ABSENT
+    run: Raw = _ABSENT
 
 
 class _Frame(msgspec.Struct, omit_defaults=True, gc=False):
@@ -141,6 +145,7 @@ class _Frame(msgspec.Struct, omit_defaults=True, gc=False):
     event: Raw = _ABSENT
     earlier: Raw = _ABSENT
     state: Raw = _ABSENT
+    run: Raw = _ABSENT
 
 
 decode_record = stored_decoder(Record).decode
@@ -168,6 +173,6 @@ class RawRecord:
         if not self._frame:
             h = self.header
             self._frame = encode(
-                _Frame(h.kind, h.key, h.seq, h.cursor, h.event, h.earlier, h.state)
+                _Frame(h.kind, h.key, h.seq, h.cursor, h.event, h.earlier, h.state, h.run)
             )
         return self._frame

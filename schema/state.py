@@ -7,8 +7,8 @@ from .errors import LimitExceeded
 
 MAX_STATE_KEY_BYTES = 1024
 
-Scope = Literal["session", "user", "app", "artifact"]
-"""Who owns a value. A session's artifact versions are kept as its state is, in their own scope."""
+Scope = Literal["session", "user", "app", "artifact", "run"]
+"""Who owns a value. A session's artifact versions and runs are kept as its state is."""
 
 Write = tuple[Scope, str, Any]
 

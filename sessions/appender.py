@@ -14,11 +14,12 @@ from ..schema.views import earlier_parts
 from .group_commit import GroupCommit, Receipt
 from .link import Link
 from .progress import ProgressWatcher
-from .reader import Reader
+from .reader import Reader, Snapshot
 
 
 class Appender:
     def __init__(self, link: Link, reader: Reader, progress: ProgressWatcher) -> None:
+        self._link = link
         self._bus = link.bus
         self._timeout = link.settings.timeout
         self._reader = reader
@@ -64,6 +65,14 @@ class Appender:
             or _record(key, draft, placed, placed.chunk, receipt, append.app_version(index))
             for index, (draft, placed) in enumerate(zip(drafts, places, strict=True))
         ]
+
+    async def confirm(self, snapshot: Snapshot) -> None:
+        """Wait until what was read of a session cannot be lost. Raises `Conflict` if it was."""
+        head, deadline = snapshot.head, time.monotonic() + self._timeout
+        if (await self._link.guarantees()).weakness and not await self._progress.confirm(
+            snapshot.partition, head.position, head.epoch, deadline
+        ):
+            raise Conflict(head.seq, head.seq, "Redis lost a record that was read")
 
     async def stream(self, key: SessionKey, chunk: Draft) -> None:
         append = Append(self._bus.keys(key), [chunk], None)
@@ -135,5 +144,6 @@ def _record(
         event=draft.event,
         earlier=draft.earlier,
         state=draft.state,
+        run=draft.run,
         app_version=app_version,
     )

@@ -8,6 +8,7 @@ from .hub import Hub
 from .link import Link
 from .progress import ProgressWatcher
 from .reader import Reader
+from .runs import Runs
 
 
 class Client:
@@ -16,6 +17,7 @@ class Client:
         self.reader = Reader(link)
         self.progress = ProgressWatcher(link)
         self.appender = Appender(link, self.reader, self.progress)
+        self.runs = Runs(link, self.reader, self.appender)
         self.hub = Hub(link)
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 

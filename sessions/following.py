@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Iterator
 from typing import Self
 
+from ..bus.bus import Bus
 from ..bus.reads import read_chunks
 from ..schema import Record, SessionKey, SessionNotFound, Unavailable
 from ..schema.codec import encode
@@ -143,7 +144,7 @@ class Follower:
         if not await self._can_resume(snapshot):
             yield [_notice("reset", self._key)]
         batch, size = [], 0
-        async for record in self._stored(snapshot):
+        async for record in read_after(self._bus, self._reader, snapshot, self._cursor):
             batch.append(record)
             size += len(record.data)
             if size >= _BATCH_BYTES:
@@ -170,21 +171,23 @@ class Follower:
         chunk = await anext(read_chunks(self._bus, self._key, cursor.chunk), None)
         return chunk is not None and chunk.place == cursor
 
-    async def _stored(self, snapshot: Snapshot) -> AsyncIterator[RawRecord]:
-        """The records after the cursor, each followed by those of its chunks that are kept."""
-        cursor = self._cursor
-        kept = read_chunks(self._bus, self._key, cursor.chunk)
-        chunks = (chunk async for chunk in kept if chunk.place.is_after(cursor))
+
+async def read_after(
+    bus: Bus, reader: Reader, snapshot: Snapshot, cursor: Cursor
+) -> AsyncIterator[RawRecord]:
+    """The records after a cursor, each followed by those of its chunks that are kept."""
+    kept = read_chunks(bus, snapshot.key, cursor.chunk)
+    chunks = (chunk async for chunk in kept if chunk.place.is_after(cursor))
+    chunk = await anext(chunks, None)
+    async for page in reader.pages(snapshot.key, snapshot.span(cursor.seq, cursor.position)):
+        for record in map(RawRecord, page):
+            while chunk and chunk.header.position < record.header.position:
+                yield chunk
+                chunk = await anext(chunks, None)
+            yield record
+    while chunk and chunk.header.position <= snapshot.head.position:
+        yield chunk
         chunk = await anext(chunks, None)
-        async for page in self._reader.pages(self._key, snapshot.span(cursor.seq, cursor.position)):
-            for record in map(RawRecord, page):
-                while chunk and chunk.header.position < record.header.position:
-                    yield chunk
-                    chunk = await anext(chunks, None)
-                yield record
-        while chunk and chunk.header.position <= snapshot.head.position:
-            yield chunk
-            chunk = await anext(chunks, None)
 
 
 def _notice(kind: Kind, key: SessionKey) -> RawRecord:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..bus.appends import Guard
-from ..schema import Conflict, Event, Record, SessionKey, Timestamp, views
+from ..schema import Conflict, Event, LeaseLost, Record, Run, SessionKey, Timestamp, views
 from ..schema.draft import Draft, draft_event
 from ..schema.head import Head
 from ..schema.merging import find_conflict
@@ -27,6 +27,7 @@ class Session:
         self._connections = connections
         self._head = snapshot.head
         self._invocation = ""
+        self._run_id: str | None = None
 
     def __repr__(self) -> str:
         return f"<Session {self.key} at seq {self.seq}>"
@@ -78,6 +79,15 @@ class Session:
                     self._keep_temp_keys(event)
         return records
 
+    async def tie_to_run(self, run_id: str) -> None:
+        """Make appends raise `LeaseLost` once this run has ended. Raises it now if it has.
+
+        A worker that was paused, and whose run was ended for it, then writes nothing.
+        """
+        client = await self._connections.client()
+        self._run_id = run_id
+        self._check_run(await client.runs.get(self.key, run_id))
+
     def end_invocation(self) -> None:
         """Forget the `temp:` keys. An event of another invocation does so too."""
         for key in list(filter(is_temp, self.state)):
@@ -98,6 +108,8 @@ class Session:
         if [record.seq for record in new] != list(range(head.seq + 1, head.seq + 1 + len(new))):
             # A repeat stands where it was first appended, perhaps among records not seen here.
             new = await self._read_missed(client)
+            for record in new:
+                self._check_run(record.run)
         self._apply(new)
         return records
 
@@ -118,7 +130,13 @@ class Session:
                     return records[1:]
             raise Conflict(head.seq, now.head.seq, "Redis lost an event that this handle read")
 
+    def _check_run(self, run: Run | None) -> None:
+        if run and run.id == self._run_id and run.status != "running":
+            raise LeaseLost(f"The run {run.id!r} is {run.status}, so its agent may not append.")
+
     def _check(self, drafts: Sequence[Draft], missed: list[Record]) -> None:
+        for record in missed:
+            self._check_run(record.run)
         mine = [draft.event for draft in drafts if draft.kind == "event" and draft.event]
         # An earlier attempt of this very append is no rival.
         others = [record.event for record in missed if record.event and record.event not in mine]
@@ -132,8 +150,9 @@ class Session:
             if record.event:
                 self.records.append(record)
                 self.events.append(record.event)
+            updated = record.timestamp.text if record.event else self._head.updated
             self._head = Head(
-                record.position, record.incarnation, record.seq, record.epoch, record.timestamp.text
+                record.position, record.incarnation, record.seq, record.epoch, updated
             )
 
     def _keep_temp_keys(self, event: Event) -> None:

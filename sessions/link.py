@@ -14,6 +14,7 @@ from ..bus.server import Guarantees, Server
 from ..history import migrations, positions
 from ..history.database import Database
 from ..schema import Unavailable
+from ..schema.head import HistoryEnd
 from .settings import Settings
 
 _GUARANTEES_TTL = 5.0
@@ -47,7 +48,7 @@ class Link:
                 deployment = await migrations.migrate(history, partitions=settings.partitions)
             on_failure.pop_all()
 
-        async def begin_epoch(partition: int) -> tuple[int, int, str]:
+        async def begin_epoch(partition: int) -> HistoryEnd:
             return await history.write(lambda tx: positions.begin_epoch(tx, partition))
 
         bus = Bus(server, deployment.id, deployment.partitions, begin_epoch)

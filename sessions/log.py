@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import anyio
 import msgspec
@@ -20,18 +20,21 @@ from ..history.reads import read_dead_letters
 from ..history.writes import DeadLetter
 from ..schema import (
     Conflict,
+    Content,
     Event,
     EventActions,
     InvalidInput,
     Record,
+    Run,
     SessionKey,
     SessionNotFound,
     Timestamp,
 )
-from ..schema.draft import draft_creation, draft_deletion, draft_event
+from ..schema.draft import draft_creation, draft_deletion, draft_event, queued_run
 from ..schema.head import PAGE_RECORDS
 from ..schema.key import check_id
 from ..schema.record import Cursor, decode_record
+from ..schema.run import IfBusy
 from .connections import Connections
 from .following import Feed, Follower, Watcher
 from .handle import Session
@@ -186,7 +189,7 @@ class Log:
             if first > snapshot.head.seq or num_recent_events == 0:
                 return Session(self.connections, snapshot, [])
             try:
-                records = await reader.records(key, snapshot.span(first))
+                records = [r for r in await reader.records(key, snapshot.span(first)) if r.event]
             except Vanished:
                 continue
             if since:
@@ -197,19 +200,20 @@ class Log:
     async def records(
         self, key: SessionKey, *, first_seq: int = 0, limit: int | None = None
     ) -> AsyncIterator[Record]:
-        """A session's records, from its creation (seq 0) to now, in constant memory."""
+        """The record of each seq, from the session's creation (0) to now, in constant memory."""
         _check_count("first_seq", first_seq)
         _check_count("limit", limit)
         reader = (await self._client()).reader
         snapshot = await reader.session(key, with_state=False)
-        left = 2**48 if limit is None else limit
-        if left and first_seq <= snapshot.head.seq:
-            size = min(left, PAGE_RECORDS)
+        last_seq = min(snapshot.head.seq, 2**48 if limit is None else first_seq + limit - 1)
+        if first_seq <= last_seq:
+            size = min(last_seq - first_seq + 1, PAGE_RECORDS)
             async for page in reader.pages(key, snapshot.span(first_seq), size=size):
-                for record in map(decode_record, page[:left]):
-                    yield record
-                if (left := left - len(page)) <= 0:
-                    return
+                for record in map(decode_record, page):
+                    if record.kind != "run":
+                        yield record
+                        if record.seq == last_seq:
+                            return
 
     async def list(
         self,
@@ -289,6 +293,56 @@ class Log:
             yield Feed(Watcher(inbox), inbox)
         finally:
             hub.unsubscribe(topic, inbox)
+
+    async def submit(
+        self,
+        key: SessionKey,
+        message: str | Content | Event,
+        *,
+        run_id: str | None = None,
+        if_busy: IfBusy = "queue",
+    ) -> Run:
+        """Queue a run for a worker, with what the user says: text, content or a whole event.
+
+        Submitting a `run_id` again changes nothing, and returns that run as it is now. A session
+        has one active run: the next waits its turn, or with `if_busy` is refused (`SessionBusy`)
+        or interrupts those before it.
+        """
+        run = queued_run(message, run_id)
+        if if_busy not in get_args(IfBusy):
+            raise InvalidInput(
+                f"`if_busy` must be queue, refuse or interrupt, not {if_busy!r:.40}."
+            )
+        return await (await self._client()).runs.submit(key, run, if_busy)
+
+    async def cancel(self, key: SessionKey, run_id: str | None = None) -> Run | None:
+        """Cancel a run, by default the session's active one, and return it (None if there is none).
+
+        A queued run ends at once. A running one has `stop` set until its worker has ended it.
+        """
+        if run_id is not None:
+            check_id("run", run_id)
+        return await (await self._client()).runs.cancel(key, run_id)
+
+    async def run(self, key: SessionKey, run_id: str) -> Run:
+        """A run as it is now. Raises `RunNotFound`."""
+        check_id("run", run_id)
+        return await (await self._client()).runs.get(key, run_id)
+
+    async def open_runs(self, key: SessionKey) -> builtins.list[Run]:
+        """The session's running run, if any, and then the queued ones in their order."""
+        return (await (await self._client()).reader.runs(key, None)).open
+
+    async def wait(self, key: SessionKey, run_id: str) -> Run:
+        """Wait until a run has ended, however long that takes, and return it."""
+        reader = (await self._client()).reader
+        cursor = (await reader.session(key, with_state=False)).head.cursor
+        async with self.follow(key, after=cursor) as feed:
+            while (run := await self.run(key, run_id)).is_open:
+                async for batch in feed.batches:
+                    if any(raw.header.kind not in ("event", "chunk") for raw in batch):
+                        break
+        return run
 
     async def status(self) -> Status:
         """The servers, their durability, and each consumer's lag."""

@@ -12,9 +12,12 @@ import msgspec
 from ..bus import reads as on_bus
 from ..bus.keys import partition_of
 from ..history import reads as in_history
+from ..history.database import Transaction, row_id
+from ..history.runs import read_runs
 from ..schema import Record, SessionKey, SessionNotFound, Timestamp
 from ..schema.head import PAGE_RECORDS, Head, Span, Value
 from ..schema.record import RawRecord, decode_record
+from ..schema.run import Run, decode_run
 from .link import Link
 
 KEYS_A_PAGE = 500
@@ -40,6 +43,21 @@ class Snapshot(NamedTuple):
         """The session's records from a seq, and after a position, up to this head."""
         head = self.head
         return Span(self.partition, self.epoch, head.incarnation, first_seq, after, head.position)
+
+
+class RunsSnapshot(NamedTuple):
+    snapshot: Snapshot
+    runs: dict[str, Run]
+
+    @property
+    def head(self) -> Head:
+        return self.snapshot.head
+
+    @property
+    def open(self) -> list[Run]:
+        """The running run, if any, and then the queued ones in their order."""
+        runs = [run for run in self.runs.values() if run.is_open]
+        return sorted(runs, key=lambda run: run.status != "running")
 
 
 class Reader:
@@ -68,17 +86,14 @@ class Reader:
     async def _snapshots_in(
         self, partition: int, keys: Sequence[SessionKey], with_state: bool
     ) -> list[Snapshot]:
-        recent = await on_bus.read_recent(self._bus, partition, keys, with_state=with_state)
+        owners = on_bus.owners_of_state(keys) if with_state else []
+        recent = await on_bus.read_recent(self._bus, partition, keys, owners)
         stored = await self._history.read(
             lambda tx: in_history.read_stored(tx, keys, with_state=with_state)
         )
         snapshots = []
         for key in keys:
-            kept = stored.heads.get(key, Head())
-            head = max(kept, recent.heads.get(key, kept))
-            if head.incarnation != kept.incarnation and head.incarnation <= recent.applied:
-                # History had this session and has it no more: it was deleted between the reads.
-                head = Head()
+            head = _later_head(key, recent, stored)
             values = []
             for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
                 for source in (stored.values, recent.values):
@@ -87,6 +102,29 @@ class Reader:
             place = (partition, recent.epoch, recent.position)
             snapshots.append(Snapshot(key, head, state, artifacts, *place))
         return snapshots
+
+    async def runs(self, key: SessionKey, run_id: str | None) -> RunsSnapshot:
+        """The open runs of a session that exists, and the run with this id if there is one."""
+        partition, owner = self._bus.keys(key).partition, on_bus.owner_of_runs(key)
+        recent = await on_bus.read_recent(self._bus, partition, [key], [owner])
+        values = recent.values.get(owner, [])
+
+        def read(tx: Transaction) -> tuple[Head, list[Value]]:
+            head = _later_head(key, recent, in_history.read_stored(tx, [key], with_state=False))
+            # History may have ended a run that Redis showed as open.
+            ids = [*(value.key for value in values), *([run_id] if run_id else [])]
+            return head, read_runs(tx, row_id(partition, head.incarnation), ids)
+
+        head, stored = await self._history.read(read)
+        if not head.incarnation:
+            raise SessionNotFound(key)
+        runs = {}
+        for _, name, version, json in sorted(stored + values, key=lambda value: value.version):
+            if version >= head.incarnation:
+                runs.pop(name, None)
+                runs[name] = json
+        snapshot = Snapshot(key, head, {}, {}, partition, recent.epoch, recent.position)
+        return RunsSnapshot(snapshot, {name: decode_run(json) for name, json in runs.items()})
 
     async def keys(
         self, prefix: Sequence[str], after: SessionKey | None, limit: int
@@ -131,6 +169,15 @@ class Reader:
 
     async def _stored(self, span: Span, size: int) -> list[bytes]:
         return await self._history.read(lambda tx: in_history.read_span(tx, span, size))
+
+
+def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Stored) -> Head:
+    kept = stored.heads.get(key, Head())
+    head = max(kept, recent.heads.get(key, kept))
+    if head.incarnation != kept.incarnation and head.incarnation <= recent.applied:
+        # History had this session and has it no more: it was deleted between the reads.
+        return Head()
+    return head
 
 
 def _fold(values: list[Value], head: Head) -> tuple[dict[str, Any], dict[str, int]]:

@@ -4,8 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from ..bus.leases import read_workers
+from ..bus.leases import RUN_WORKERS, read_workers
 from ..bus.log import read_end
+from ..bus.runs import count_runs
 from ..history.positions import SESSION_CONSUMER, read_positions
 from ..history.reads import count_dead_letters
 from .link import Link
@@ -28,6 +29,20 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     stalls: dict[str, str]
     """The error that a consumer is stuck on and keeps retrying."""
     dead_letters: int
+    running_runs: int
+    waiting_runs: dict[str, int]
+    """By app, how many sessions have a run that waits for a worker."""
+    run_workers: list[list[str]]
+    """For each worker that is up, the apps that it serves. None listed means all."""
+
+    @property
+    def unserved_apps(self) -> list[str]:
+        """The apps that have runs waiting, and no worker up to take them."""
+        return [
+            app
+            for app in self.waiting_runs
+            if not any(app in apps or not apps for apps in self.run_workers)
+        ]
 
     @property
     def healthy(self) -> bool:
@@ -45,6 +60,7 @@ async def read_status(link: Link) -> Status:
     # A Redis that came back empty knows less than history.
     total = sum(max(ends[each], stored) for each, stored in positions[SESSION_CONSUMER].items())
     workers = {consumer: await read_workers(bus, consumer) for consumer in positions}
+    waiting, running = await count_runs(bus)
     return Status(
         bus=bus.server.name,
         bus_version=guarantees.version,
@@ -57,4 +73,7 @@ async def read_status(link: Link) -> Status:
         workers={consumer: len(problems) for consumer, problems in workers.items()},
         stalls={consumer: max(problems) for consumer, problems in workers.items() if any(problems)},
         dead_letters=dead_letters,
+        running_runs=running,
+        waiting_runs=dict(waiting),
+        run_workers=list(map(msgspec.json.decode, await read_workers(bus, RUN_WORKERS))),
     )

@@ -11,7 +11,7 @@
 -- The request is one flat MessagePack list, since tables are what Lua is slow to make:
 --   for each partition  the number of appends
 --   for each append     head, the number of items, {side keys, batch, guard, seed} or nil
---   for each item       kind, fingerprints, timestamp, {writes, app version, unclosed} or nil
+--   for each item       kind, fingerprints, timestamp, {writes, app version, ...} or nil
 
 local REPLY_TTL_SECONDS = 120
 local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 4, 24
@@ -89,6 +89,27 @@ local function track_unclosed(list, id, piece)
   call('PEXPIRE', list, chunk_ttl_ms)
 end
 
+-- Keeps the index by which workers find runs in step with the log.
+local function dispatch(index, session, run, lease_ms, must_stop, can_start)
+  local queued, running, stopping, signal = unpack(index)
+  if lease_ms > 0 then
+    call('ZADD', running, 'NX', now_ms + lease_ms, run)
+  elseif run then
+    call('ZREM', running, run)
+  end
+  if run then
+    call(must_stop and 'SADD' or 'SREM', stopping, run)
+  end
+  if can_start then
+    call('ZADD', queued, 'NX', now_ms, session)
+  else
+    call('ZREM', queued, session)
+  end
+  if can_start or must_stop then
+    call('XADD', signal, 'MAXLEN', 1, '*', 'position', position)
+  end
+end
+
 local function numbers(rest)
   return '{"seq":' .. seq .. ',"incarnation":' .. incarnation .. ',"position":' .. position
     .. ',"epoch":' .. epoch .. stamp .. rest
@@ -113,13 +134,13 @@ local function write_chunk(chunks, body)
 end
 
 local function write_record(item, body, batch)
-  local kind, fingerprints, more = request[item], request[item + 1], request[item + 3]
+  local kind, fingerprints, updated, more = unpack(request, item, item + 3)
   partition.position = partition.position + 1
   position, epoch = int(partition.position), partition.epoch_text
   if kind == 'event' then
     seq = int(seq + 1)
   elseif kind == 'created' then
-    incarnation, seq = position, '0'
+    incarnation, seq, updated = position, '0', int(now)
   end
   local rest = ''
   if batch then
@@ -129,15 +150,24 @@ local function write_record(item, body, batch)
     rest = rest .. ',"app_version":' .. more[2]
   end
   local offset = add_line(numbers(rest), body)
-  call('HSET', head,
-    'last', position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' ' .. request[item + 2],
-    seq, fingerprints .. '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset),
-    sub(fingerprints, 1, FINGERPRINT_LENGTH), seq)
+  local slot = '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset)
+  local last = position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' '
+  if kind == 'run' then
+    -- It shares the seq of the event before it, and is no update of the session.
+    local before = call('HMGET', head, 'last', seq)
+    call('HSET', head, 'last', last .. match(before[1], '%S*$'), seq, (before[2] or '') .. slot)
+  else
+    call('HSET', head, 'last', last .. updated, seq, fingerprints .. slot,
+      sub(fingerprints, 1, FINGERPRINT_LENGTH), seq)
+  end
   for start = FINGERPRINT_LENGTH + 2, #fingerprints, FINGERPRINT_LENGTH + 1 do
     call('HSET', head, sub(fingerprints, start, start + FINGERPRINT_LENGTH - 1), seq)
   end
   if more then
     write_overlays(more[1], more[2])
+    if more[5] then
+      dispatch(unpack(more[5], 1, 6))
+    end
   end
 end
 
@@ -156,7 +186,9 @@ local function find_repeats(first, last)
   local repeats, seen, last_repeat, last_new = {}, {}, 0, 0
   for item = first, last, ITEM_FIELDS do
     local fingerprint = first_fingerprint(item)
-    if request[item] ~= 'chunk' then
+    if request[item] == 'run' then
+      last_new = item
+    elseif request[item] ~= 'chunk' then
       if seen[fingerprint] then
         repeats[item] = true
       elseif call('HEXISTS', head, fingerprint) == 1 then
@@ -196,7 +228,8 @@ local function run_append(first, last, body, options)
     return outcome(creates and 'exists' or 'missing')
   end
   local repeats, last_repeat, last_new = NONE, 0, request[first] ~= 'chunk' and first or 0
-  if batch then
+  local several = last - first >= ITEM_FIELDS
+  if several then
     repeats, last_repeat, last_new = find_repeats(first, last)
   end
   if guard and last_new > 0 and not passes(guard) then
@@ -204,7 +237,7 @@ local function run_append(first, last, body, options)
   end
 
   -- The place of a lone record is the head's.
-  local placed = (batch or last_new == 0) and {} or nil
+  local placed = (several or last_new == 0) and {} or nil
   for item = first, last, ITEM_FIELDS do
     local kind, more, chunk = request[item], request[item + 3], ''
     if repeats[item] then

@@ -2,11 +2,13 @@
 -- Keeps a partition's stream if it goes on from where history ends, and otherwise empties the
 -- partition so that it starts again from history. Either way a new epoch begins.
 --
--- KEYS     meta, log, progress, due, active, then keys to delete, from the last reply
--- ARGV     2 ticket, 3 epoch, 4 history's position, 5 history's mark
+-- KEYS     meta, log, progress, due, active, queued, running, stopping, then keys to delete, from
+--          the last reply
+-- ARGV     2 ticket, 3 epoch, 4 history's position, 5 history's mark, 6 a run's lease in
+--          milliseconds, 7 MessagePack: history's {sessions that can start, running, stopping}
 -- Returns  keys to delete in another call; none when done, or when the ticket is out of date
 
-local meta, log, progress, due, active = unpack(KEYS, 1, 5)
+local meta, log, progress, due, active, queued, running, stopping = unpack(KEYS, 1, 8)
 local ticket, epoch, position, mark = unpack(ARGV, 2, 5)
 local life = current_life()
 if redis.call('HGET', meta, 'ticket') ~= ticket or string.sub(ticket, 1, #life) ~= life then
@@ -19,7 +21,7 @@ end
 if not continues(meta, log, mark) then
   redis.call('XTRIM', log, 'MAXLEN', 0)
   redis.call('HDEL', meta, 'mark')
-  for i = 6, #KEYS do
+  for i = 9, #KEYS do
     redis.call('UNLINK', KEYS[i])
     redis.call('ZREM', due, KEYS[i])
   end
@@ -27,9 +29,21 @@ if not continues(meta, log, mark) then
   if #stale > 0 then
     return stale
   end
-  redis.call('UNLINK', active)
+  redis.call('UNLINK', active, queued, running, stopping)
+  local runs = cmsgpack.unpack(ARGV[7])
+  for n, index in ipairs({ queued, running }) do
+    for _, name in ipairs(runs[n]) do
+      redis.call('ZADD', index, 0, name)
+    end
+  end
+  call_with_all('SADD', stopping, runs[3])
   redis.call('HSET', meta, 'position', position, 'applied', position, 'swept', position,
     'mark', mark, 'entry', '0-0', 'cursor', '0-0', 'trimmed', '0-0')
+end
+-- Workers could not renew their leases while Redis was away.
+local lease_end = math.floor(now_us() / 1000) + ARGV[6]
+for _, run in ipairs(redis.call('ZRANGE', running, 0, -1)) do
+  redis.call('ZADD', running, lease_end, run)
 end
 redis.call('HSET', meta, 'life', life, 'epoch', epoch, 'start', redis.call('HGET', meta, 'position'))
 redis.call('HDEL', meta, 'ticket')

@@ -9,10 +9,11 @@
 --   swept     no head or overlay that has left Redis was written after this position
 --
 -- A session's `head` hash:
---   last           "position incarnation seq epoch updated"; incarnation 0 means no session
+--   last           "position incarnation seq epoch updated"; incarnation 0 means no session, and
+--                  `updated` is the last event's timestamp, or the microsecond of creation
 --   <fingerprint>  the seq of the record that has it
 --   <seq>          "fingerprints|position entry offset": the record is at that offset in the
---                  stream entry that follows that one
+--                  stream entry that follows that one; run records add a "|..." each
 --   floor          the lowest seq that may still have a field
 --
 -- An overlay hash holds state that history may lack: "<scope>:<key>" is "version json", and

@@ -3,8 +3,8 @@
 -- changes hands only once its holder has let go or fallen silent. Leases share out the work, and
 -- the fencing numbers in history keep it safe.
 --
--- KEYS[1]  the consumer's leases: "w:<worker>" is "expiry problem", "p:<partition>" is a worker
--- ARGV     2 worker, 3 lease in milliseconds (0 to leave), 4 its problem, 5 partition count,
+-- KEYS[1]  the consumer's leases: "w:<worker>" is "expiry note", "p:<partition>" is a worker
+-- ARGV     2 worker, 3 lease in milliseconds (0 to leave), 4 its note, 5 partition count,
 --          6 '1' if one worker takes all, then the partitions that it is still working on
 -- Returns  the partitions that the worker should work on
 

@@ -37,14 +37,15 @@ end
 local function visit(key)
   local last, seen, floor = unpack(redis.call('HMGET', key, 'last', 'seen', 'floor'))
   local position = last and string.match(last, '^%d+')
-  if not last or (position == seen and tonumber(position) <= partition.applied) then
+  -- An overlay is of no use once history has it. A head is, while its session is active.
+  local seq = last and tonumber(string.match(last, '^%d+ %d+ (%d+)'))
+  if not last or ((position == seen or not seq) and tonumber(position) <= partition.applied) then
     redis.call('UNLINK', key)
     redis.call('ZREM', due, key)
     redis.call('ZREM', active, key)
     partition.swept = math.max(partition.swept, tonumber(position) or 0)
     return
   end
-  local seq = tonumber(string.match(last, '^%d+ %d+ (%d+)'))
   if not seq or prune(key, tonumber(floor) or 0, seq) then
     redis.call('HSET', key, 'seen', position)
     redis.call('ZADD', due, now_ms, key)

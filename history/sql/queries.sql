@@ -43,7 +43,7 @@ SELECT consumer, partition, position FROM turnlog_positions
 SELECT partition, position FROM turnlog_positions WHERE consumer = :consumer
 
 -- name: sessions_by_id
-SELECT id, seq, latest
+SELECT id, seq, latest, updated
 FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_sessions
 WHERE id = wanted.column1
 
@@ -117,6 +117,28 @@ WHERE excluded.version > turnlog_state.version
 
 -- name: delete_state
 DELETE FROM turnlog_state WHERE app = :app AND user_id = :user AND session_id = :id
+
+-- name: save_runs
+INSERT INTO turnlog_runs (session_id, id, status, version, data) VALUES $rows
+ON CONFLICT (session_id, id) DO UPDATE SET
+    status = excluded.status, version = excluded.version, data = excluded.data
+
+-- name: open_runs
+SELECT id, version, data FROM turnlog_runs
+WHERE session_id = :session_id AND status IN ('queued', 'running')
+
+-- name: runs_by_id
+SELECT id, version, data FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_runs
+WHERE session_id = wanted.column1 AND id = wanted.column2
+
+-- name: partition_open_runs
+SELECT app, user_id, session, data
+FROM turnlog_runs CROSS JOIN turnlog_sessions
+WHERE turnlog_sessions.id = session_id AND session_id >= :first AND session_id < :end
+    AND status IN ('queued', 'running')
+
+-- name: delete_runs
+DELETE FROM turnlog_runs WHERE session_id = :id
 
 -- name: purgeable_sessions
 SELECT id FROM turnlog_sessions

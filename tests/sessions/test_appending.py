@@ -40,6 +40,14 @@ async def test_an_event_goes_from_append_to_history(log, deployment):
     assert deployment.sql("SELECT kind, seq FROM turnlog_records") == [("created", 0), ("event", 1)]
 
 
+async def test_a_session_has_one_time_of_update_in_redis_and_in_history(log, deployment):
+    created = await log.create(KEY)
+    assert created.updated == (await anext(log.records(KEY))).appended_at
+    await caught_up(log)
+    deployment.redis.client.flushall()
+    assert (await log.get(KEY)).updated == created.updated
+
+
 async def test_clocks_order_nothing(log):
     session = await log.create(KEY)
     times = [Timestamp.of(1000)] * 250 + [Timestamp.of(1000 - n) for n in range(250)]

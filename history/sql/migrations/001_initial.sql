@@ -67,6 +67,17 @@ CREATE TABLE turnlog_state (
     PRIMARY KEY (app, user_id, session_id, scope, key)
 );
 
+-- Each run as of its last record, whose position is `version`.
+CREATE TABLE turnlog_runs (
+    session_id BIGINT NOT NULL,
+    id $text NOT NULL,
+    status $text NOT NULL,
+    version BIGINT NOT NULL,
+    data $bytes NOT NULL,
+    PRIMARY KEY (session_id, id)
+);
+CREATE INDEX turnlog_runs_open ON turnlog_runs (session_id) WHERE status IN ('queued', 'running');
+
 CREATE TABLE turnlog_dead_letters (
     consumer $text NOT NULL,
     partition INTEGER NOT NULL,

@@ -1,0 +1,68 @@
+"""How workers find runs and hold them. The log is the truth: this is an index of its open runs."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from ..schema import SessionKey
+from .bus import Bus
+from .keys import RUN_LEASE_MS, SEPARATOR, partition_keys, run_name
+from .log import block_on
+
+
+class RunKey(NamedTuple):
+    session: SessionKey
+    id: str
+
+
+def _session(name: bytes) -> SessionKey:
+    return SessionKey(*name.decode().split(SEPARATOR)[:3])
+
+
+def _runs(names: Iterable[bytes]) -> list[RunKey]:
+    return [RunKey(_session(name), name.decode().rpartition(SEPARATOR)[2]) for name in names]
+
+
+async def claim_runs(
+    bus: Bus, count: int, apps: Collection[str]
+) -> tuple[list[SessionKey], list[RunKey]]:
+    """Reserve up to `count` sessions whose next run can start; and learn which runs must stop."""
+    partitions = map(partition_keys, range(bus.partitions))
+    keys = [key for each in partitions for key in (each.meta, each.runs.queued, each.runs.stopping)]
+    reserved, stopping = await bus.run("claim_runs", keys, count, RUN_LEASE_MS, *apps)
+    return list(map(_session, reserved)), _runs(stopping)
+
+
+async def renew_runs(bus: Bus, held: Iterable[RunKey]) -> tuple[list[RunKey], list[RunKey]]:
+    """Extend leases. Returns those of `held` that have ended, and runs whose lease has run out."""
+    partitions = map(partition_keys, range(bus.partitions))
+    keys = [key for each in partitions for key in (each.meta, each.runs.running)]
+    args = [arg for run in held for arg in (bus.keys(run.session).partition, run_name(*run))]
+    ended, expired = await bus.run("renew_runs", keys, RUN_LEASE_MS, *args)
+    return _runs(ended), _runs(expired)
+
+
+async def forget_run(bus: Bus, run: RunKey) -> None:
+    """Drop from the index a run whose session has been deleted."""
+    keys = partition_keys(bus.keys(run.session).partition).runs
+    await bus.server.command("SREM", keys.stopping, run_name(*run))
+    await bus.server.command("ZREM", keys.running, run_name(*run))
+
+
+async def wait_for_runs(bus: Bus, seen: dict[str, str]) -> dict[str, str]:
+    """Block until a run can start or must stop, or for a second. Pass back what is returned."""
+    after = {partition_keys(each).runs.signal: "0" for each in range(bus.partitions)} | seen
+    news = {stream.decode(): entry.decode() for stream, [(entry, _)] in await block_on(bus, after)}
+    # Silence may mean that another Redis, whose entry ids are lower, has taken over.
+    return seen | news if news else {}
+
+
+async def count_runs(bus: Bus) -> tuple[Counter[str], int]:
+    """By app, how many sessions wait for a worker; and how many runs are running."""
+    waiting, running = Counter[str](), 0
+    for each in range(bus.partitions):
+        keys = partition_keys(each).runs
+        names = await bus.server.command("ZRANGE", keys.queued, 0, -1)
+        waiting.update(_session(name).app for name in names)
+        running += await bus.server.command("ZCARD", keys.running)
+    return waiting, running

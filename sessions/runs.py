@@ -1,0 +1,168 @@
+"""The life of a run. Each step reads the session's runs, decides, and appends if none changed."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..bus.appends import Guard
+from ..schema import Conflict, Event, LimitExceeded, RunNotFound, SessionBusy, SessionKey
+from ..schema.closing import LooseEnds
+from ..schema.draft import draft_event, draft_runs
+from ..schema.record import Cursor
+from ..schema.run import Ending, IfBusy, Run, Stop
+from .appender import Appender
+from .following import read_after
+from .link import Link
+from .reader import Reader, RunsSnapshot, Vanished
+
+MAX_QUEUED_RUNS = 100
+
+_RETRY_PAUSE = 0.005
+
+
+class _Step(NamedTuple):
+    answer: Run | None
+    changed: Sequence[Run] = ()
+    events: Sequence[Event] = ()
+    """Go before the change, and only if the session has had no record since it was read."""
+
+
+class Runs:
+    def __init__(self, link: Link, reader: Reader, appender: Appender) -> None:
+        self._link = link
+        self._reader = reader
+        self._appender = appender
+
+    async def get(self, key: SessionKey, run_id: str) -> Run:
+        if run := (await self._reader.runs(key, run_id)).runs.get(run_id):
+            return run
+        raise RunNotFound(key, run_id)
+
+    async def submit(self, key: SessionKey, run: Run, if_busy: IfBusy) -> Run:
+        def decide(read: RunsSnapshot) -> _Step:
+            if known := read.runs.get(run.id):
+                return _Step(known)
+            if read.open and if_busy == "refuse":
+                raise SessionBusy(key, read.open[0].id)
+            if if_busy == "interrupt":
+                reason = "A newer run took its place."
+                stopped = [_stopped(each, "interrupted", reason) for each in read.open]
+                return _Step(run, [*stopped, run])
+            if len(read.open) > MAX_QUEUED_RUNS:
+                raise LimitExceeded(f"A session may have at most {MAX_QUEUED_RUNS} runs waiting.")
+            return _Step(run, [run])
+
+        return await self._take_step(key, run.id, decide) or run
+
+    async def cancel(self, key: SessionKey, run_id: str | None) -> Run | None:
+        def decide(read: RunsSnapshot) -> _Step:
+            run = read.runs.get(run_id) if run_id else next(iter(read.open), None)
+            if run_id and not run:
+                raise RunNotFound(key, run_id)
+            if not run or not run.is_open or run.stop:
+                return _Step(run)
+            return _Step(cancelled := _stopped(run, "cancelled", None), [cancelled])
+
+        return await self._take_step(key, run_id, decide)
+
+    async def start_next(self, key: SessionKey, worker: str) -> Run | None:
+        """Start the session's first queued run, unless one is running. It keeps its message."""
+        attempt: Run | None = None
+
+        def decide(read: RunsSnapshot) -> _Step:
+            nonlocal attempt
+            if not read.open:
+                return _Step(None)
+            first = read.open[0]
+            if first.status == "running":
+                # A resend is refused if Redis was emptied after history took the first try.
+                mine = attempt and (first.id, first.worker) == (attempt.id, worker)
+                return _Step(attempt if mine else None)
+            attempt = replace(first, status="running", worker=worker, start_seq=read.head.seq)
+            return _Step(attempt, [replace(attempt, message=None)])
+
+        return await self._take_step(key, None, decide)
+
+    async def finish(
+        self, key: SessionKey, run_id: str, ending: Ending, error: str | None = None
+    ) -> Run | None:
+        """End a running run, with whatever it left unfinished closed in the same append.
+
+        A run that was cut short ends as it was asked to, if it was. Returns None, and writes
+        nothing, if the run has ended already.
+        """
+        await self._appender.flush()
+        while True:
+            read = await self._reader.runs(key, run_id)
+            run = read.runs.get(run_id)
+            if not run or run.status != "running":
+                return None
+            if run.stop and ending in ("cancelled", "interrupted"):
+                ending, error = run.stop, run.error
+            try:
+                events = [] if ending == "done" else await self._closing_events(read, run)
+                ended = replace(run, status=ending, stop=None, error=error)
+                await self._append(read, _Step(ended, [ended], events))
+            except (Conflict, Vanished):
+                await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
+            else:
+                return ended
+
+    async def _closing_events(self, read: RunsSnapshot, run: Run) -> list[Event]:
+        ends, started = LooseEnds(), False
+        before = Cursor(seq=run.start_seq)
+        async for raw in read_after(self._link.bus, self._reader, read.snapshot, before):
+            if not started:
+                other = raw.header.kind == "run" and raw.decode().run
+                started = bool(other and (other.id, other.status) == (run.id, "running"))
+            elif event := raw.decode().event:
+                ends.add(event)
+        return ends.closing_events()
+
+    async def _take_step(
+        self, key: SessionKey, run_id: str | None, decide: Callable[[RunsSnapshot], _Step]
+    ) -> Run | None:
+        deadline = time.monotonic() + self._link.settings.timeout
+        while True:
+            read = await self._reader.runs(key, run_id)
+            step = decide(read)
+            try:
+                await self._append(read, step)
+            except Conflict:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
+            else:
+                return step.answer
+
+    async def _append(self, read: RunsSnapshot, step: _Step) -> None:
+        snapshot = read.snapshot
+        if not step.changed:
+            # The answer may rest on a record whose own writer is still waiting for history.
+            await self._appender.confirm(snapshot)
+            return
+        after = {run.id: run for run in (*read.open, *step.changed)}.values()
+        statuses = {run.status for run in after}
+        can_start = "queued" in statuses and "running" not in statuses
+        guard = Guard(
+            incarnation=snapshot.head.incarnation,
+            overlays=(self._link.bus.keys(snapshot.key).runs_overlay,),
+            since=snapshot.position,
+            since_epoch=snapshot.epoch,
+        )
+        if any(run.status != "queued" and run.worker and not run.stop for run in step.changed):
+            # A start notes the seq, and an end closes what it saw: both need the head unmoved.
+            guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
+        drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
+        await self._appender.append(snapshot.key, drafts, guard)
+
+
+def _stopped(run: Run, stop: Stop, reason: str | None) -> Run:
+    """A queued run ends at once; a running one is ended by its worker."""
+    if run.status == "queued":
+        return replace(run, status=stop, message=None, error=reason)
+    return run if run.stop else replace(run, stop=stop, error=reason)
