@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from . import health, services, tailing, transfer, viewing
+from . import health, services, tailing, tokens, transfer, viewing, working
 from .demo import demo
 
 app = typer.Typer(
@@ -17,11 +17,13 @@ app.command()(demo)
 app.command()(services.up)
 app.command()(services.serve)
 app.command()(services.consume)
+app.command()(working.worker)
 app.command("import")(transfer.import_)
 app.command()(transfer.export)
 app.command()(viewing.sessions)
 app.command()(viewing.show)
 app.command()(tailing.tail)
+app.command()(tokens.token)
 app.command()(health.status)
 app.command()(health.dead_letters)
 

@@ -1,5 +1,6 @@
 """`up`, `serve` and `consume`: the commands that run until they are stopped."""
 
+import os
 from functools import partial
 from typing import Annotated, Literal
 
@@ -19,28 +20,49 @@ _Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where the gateway l
 _Port = Annotated[
     int, typer.Option(min=0, max=65535, metavar="N", help="The gateway's port; 0 takes a free one.")
 ]
+_Origins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--origin",
+        metavar="URL",
+        help="A site whose pages may call the gateway; repeat it. Default: TURNLOG_ORIGINS.",
+    ),
+]
 
 
 @command
-async def up(options: Options, host: _Host = DEFAULT_HOST, port: _Port = DEFAULT_PORT) -> None:
+async def up(
+    options: Options,
+    host: _Host = DEFAULT_HOST,
+    port: _Port = DEFAULT_PORT,
+    origins: _Origins = None,
+) -> None:
     """Run Redis, the consumers and the gateway, with no set-up."""
     from .pipeline import run_pipeline
 
-    async with until_signalled(), run_pipeline(options.settings, host=host, port=port) as pipeline:
-        _announce(options, "turnlog", _gateway(pipeline.url, pipeline.key))
+    start = run_pipeline(options.settings, host=host, port=port, origins=_listed(origins))
+    async with until_signalled(), start as pipeline:
+        announce(options, "turnlog", _gateway(pipeline.url, pipeline.key))
         await anyio.sleep_forever()
 
 
 @command
-async def serve(options: Options, host: _Host = DEFAULT_HOST, port: _Port = DEFAULT_PORT) -> None:
+async def serve(
+    options: Options,
+    host: _Host = DEFAULT_HOST,
+    port: _Port = DEFAULT_PORT,
+    origins: _Origins = None,
+) -> None:
     """Run the HTTP gateway alone."""
     from ..consumers.ui import serve_gateway
 
     key = require_key(options.settings.directory)
     async with until_signalled(), options.connect() as log:
-        gateway = partial(serve_gateway, log, api_key=key.secret, host=host, port=port)
+        gateway = partial(
+            serve_gateway, log, api_key=key.secret, host=host, port=port, origins=_listed(origins)
+        )
         async with running(gateway) as url:
-            _announce(options, "The gateway", _gateway(url, key))
+            announce(options, "The gateway", _gateway(url, key))
             await anyio.sleep_forever()
 
 
@@ -58,15 +80,19 @@ async def consume(
     role = {"session": consume_sessions, "audit": consume_audit}[consumer]
     async with until_signalled(), options.connect() as log, running(partial(role, log)):
         files = {"audit": str(options.settings.audit)} if consumer == "audit" else {}
-        _announce(options, f"The {consumer} consumer", files)
+        announce(options, f"The {consumer} consumer", files)
         await anyio.sleep_forever()
+
+
+def _listed(origins: list[str] | None) -> list[str]:
+    return " ".join(origins or [os.environ.get("TURNLOG_ORIGINS", "")]).replace(",", " ").split()
 
 
 def _gateway(url: str, key: ApiKey) -> dict[str, str]:
     return {"url": url, **({"link": key.link(f"{url}/")} if key.generated else {})}
 
 
-def _announce(options: Options, what: str, fields: dict[str, str]) -> None:
+def announce(options: Options, what: str, fields: dict[str, str]) -> None:
     settings = options.settings
     fields |= {"bus": without_secrets(settings.bus), "history": without_secrets(settings.history)}
     if options.json:

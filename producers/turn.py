@@ -1,0 +1,146 @@
+"""One turn: the user's message, then all that the agents yield, each put in the log."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+from ..schema import Conflict, Event, LeaseLost, SessionNotFound, Timestamp, TurnlogError
+from ..schema.closing import LooseEnds
+from ..schema.event import new_id
+from ..sessions import Log, Session
+from .agent import Agent, Context
+from .failures import AgentError, describe, exits_as_errors, logger
+from .past import Past
+from .team import Team
+
+MAX_TRANSFERS = 25
+
+Show = Callable[[Event], Awaitable[None]]
+"""Takes each event and chunk once it is in the log. The agent goes on when it returns."""
+Attempt = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Makes an append, and decides whether to repeat it in an outage."""
+
+
+class Turn:
+    def __init__(
+        self, log: Log, session: Session, message: Event, *, show: Show, attempt: Attempt
+    ) -> None:
+        self._log = log
+        self._session = session
+        self._past = Past(log, session)
+        self._message = message
+        self._show = show
+        self._attempt = attempt
+        self._author = ""
+        self._ends = LooseEnds()
+        self._unsure: list[Event] = []
+        """An event whose append was cancelled on its way. Appending it again is safe."""
+        self._over = False
+
+    async def play(self, team: Team) -> None:
+        """An exception is raised after an error event has been appended for it."""
+        await self._attempt(partial(self._session.append, self._message))
+        self._author = team.root.name
+        try:
+            with exits_as_errors():
+                await self._pass_around(team)
+        except LeaseLost:
+            raise
+        except Exception as error:
+            code, text = describe(error)
+            failure = self._signed(Event(error_code=code, error_message=text or None))
+            for event in await self.close(failure):
+                await self._show(event)
+            raise
+        finally:
+            self._over = True
+
+    async def close(self, *last: Event) -> list[Event]:
+        """Append what closes the calls in flight and keeps cut-off text. Returns what it wrote."""
+        self._over = True
+        events = [*self._unsure, *self._ends.closing_events(), *last]
+        try:
+            try:
+                await self._attempt(partial(self._session.append_many, events))
+            except Conflict:
+                events = await self._close_calls_only()
+        except (LeaseLost, SessionNotFound):
+            return []
+        except TurnlogError as error:
+            logger.warning("Could not close the turn in %s: %s", self._session.key, error)
+            return []
+        self._unsure, self._ends = [], LooseEnds()
+        return events
+
+    async def _close_calls_only(self) -> list[Event]:
+        """Another writer has the floor. Still, no model takes a call that has no result."""
+        key = self._session.key
+        async for record in self._log.records(key, first_seq=self._session.seq + 1):
+            if record.event and record.event.tool_results():
+                self._ends.add(record.event)
+        results = [event for event in self._ends.closing_events() if event.tool_results()]
+        if results and await self._is_same_session():
+            await self._log.append_many(key, results)
+            return results
+        return []
+
+    async def _is_same_session(self) -> bool:
+        mine = self._session.records[-1]
+        stored = self._log.records(mine.key, first_seq=mine.seq, limit=1)
+        return [record.cursor async for record in stored] == [mine.cursor]
+
+    async def _pass_around(self, team: Team) -> None:
+        agent = await self._attempt(partial(team.answering, self._message, self._past))
+        for _ in range(MAX_TRANSFERS + 1):
+            successor = await self._let_speak(agent)
+            for event in self._ends.closing_events():
+                if event.interrupted:  # Streamed to its end, but never yielded whole.
+                    await self._put(event.replace(interrupted=False))
+            if not successor:
+                return
+            agent = team.named(successor)
+        raise AgentError(f"The agents transferred more than {MAX_TRANSFERS} times in one turn.")
+
+    async def _let_speak(self, agent: Agent) -> str | None:
+        """Returns the name that the agent transfers to, if any."""
+        self._author = agent.name
+        async with AsyncExitStack() as stack:
+            events = agent.run(Context(self._past, self._message, agent.name, self._put))
+            if isinstance(events, AsyncGenerator):
+                stack.push_async_callback(events.aclose)
+            async for event in events:
+                if not isinstance(event, Event):
+                    kind = type(event).__name__
+                    raise AgentError(f"The agent {agent.name!r} yielded a {kind}, not an Event.")
+                await self._put(event)
+                actions = event.actions
+                if not event.partial and (actions.transfer_to_agent or actions.escalate):
+                    return actions.transfer_to_agent
+        return None
+
+    async def _put(self, unsigned: Event) -> None:
+        if self._over:
+            raise AgentError("The turn is over, so its agent can add nothing to it.")
+        event = self._signed(unsigned)
+        if event.partial:
+            await self._log.stream(self._session.key, event)
+        else:
+            try:
+                event = (await self._attempt(partial(self._session.append, event))).event
+            except asyncio.CancelledError:
+                self._unsure.append(event)
+                self._ends.add(event)
+                raise
+        self._ends.add(event)
+        await self._show(event)
+
+    def _signed(self, event: Event) -> Event:
+        return event.replace(
+            id=event.id or new_id(),
+            timestamp=event.timestamp or Timestamp.now(),
+            author=event.author or self._author,
+            invocation_id=event.invocation_id or self._message.invocation_id,
+            branch=event.branch or self._message.branch,
+        )
