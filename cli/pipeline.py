@@ -1,6 +1,6 @@
 """The whole pipeline in one process: Redis, the audit sink, the session consumer, the gateway."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +31,12 @@ class Pipeline(NamedTuple):
 
 @asynccontextmanager
 async def run_pipeline(
-    settings: Settings, *, host: str, port: int, or_any_port: bool = False
+    settings: Settings,
+    *,
+    host: str,
+    port: int,
+    origins: Sequence[str] = (),
+    or_any_port: bool = False,
 ) -> AsyncIterator[Pipeline]:
     """Run every part beside the block. They stop in reverse order, and one that dies ends it."""
     async with AsyncExitStack() as stack:
@@ -47,7 +52,8 @@ async def run_pipeline(
         await enter(running(partial(consume_audit, log)))
         await enter(running(partial(consume_sessions, log)))
         stack.push_async_callback(_drain, log)
-        url = await enter(running(partial(_serve, log, key, host, port, or_any_port)))
+        gateway = partial(serve_gateway, log, api_key=key.secret, host=host, origins=origins)
+        url = await enter(running(partial(_serve, gateway, port, or_any_port)))
         yield Pipeline(log, url, key)
 
 
@@ -57,9 +63,13 @@ async def _watch(redis: EmbeddedRedis, *, task_status: TaskStatus[None]) -> None
 
 
 async def _serve(
-    log: Log, key: ApiKey, host: str, port: int, or_any_port: bool, *, task_status: TaskStatus[str]
+    gateway: Callable[..., Awaitable[None]],
+    port: int,
+    or_any_port: bool,
+    *,
+    task_status: TaskStatus[str],
 ) -> None:
-    serve = partial(serve_gateway, log, api_key=key.secret, host=host, task_status=task_status)
+    serve = partial(gateway, task_status=task_status)
     try:
         await serve(port=port)
     except Misconfigured:

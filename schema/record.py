@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +20,8 @@ from .state import Write, writes_of
 from .timestamp import Timestamp
 
 Kind = Literal["created", "event", "chunk", "run", "deleted", "reset"]
+
+T = TypeVar("T")
 
 _ABSENT = Raw()
 _CURSOR = re.compile(r"(\d{1,15})\.(\d{1,15})\.(\d{1,15})\.(\d{1,15})(?:\.(\d{1,19}-\d{1,19}))?")
@@ -156,16 +158,23 @@ _decode_header = stored_decoder(RecordHeader).decode
 class RawRecord:
     """A stored record on its way to viewers. However many there are, it is encoded once."""
 
-    __slots__ = ("_frame", "data", "header", "place")
+    __slots__ = ("_frame", "_made", "data", "header", "place")
 
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.header = _decode_header(data)
         self.place = self.header.place
         self._frame = b""
+        self._made: dict[object, Any] = {}
 
     def decode(self) -> Record:
         return decode_record(self.data)
+
+    def once(self, make: Callable[[RawRecord], T]) -> T:
+        """What `make` makes of this record, worked out for the first viewer that asks."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return self._made[make]
 
     @property
     def frame(self) -> bytes:

@@ -11,7 +11,7 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("BUS", "HISTORY", "DIR", "API_KEY", "PARTITIONS"):
+    for name in ("BUS", "HISTORY", "DIR", "API_KEY", "ORIGINS", "PARTITIONS"):
         monkeypatch.delenv(f"TURNLOG_{name}", raising=False)
 
 

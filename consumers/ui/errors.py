@@ -14,10 +14,13 @@ from ...schema import (
     InvalidInput,
     LimitExceeded,
     OutcomeUnknown,
+    RunNotFound,
+    SessionBusy,
     SessionExists,
     SessionNotFound,
     TurnlogError,
 )
+from .access import Forbidden, Unauthorized
 from .responses import error_response
 
 logger = logging.getLogger("turnlog")
@@ -46,6 +49,16 @@ def _outage(code: str, message: str) -> Callable[..., Any]:
     return answer
 
 
+async def _unauthorized(_: Request, error: Unauthorized) -> Response:
+    response = error_response(401, "unauthorized", str(error))
+    response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
+async def _busy(_: Request, error: SessionBusy) -> Response:
+    return error_response(409, "busy", str(error), run_id=error.run_id)
+
+
 async def _conflict(_: Request, error: Conflict) -> Response:
     return error_response(409, "conflict", str(error), expected=error.expected, actual=error.actual)
 
@@ -69,8 +82,12 @@ async def _fault(*_: object) -> Response:
 ERROR_HANDLERS: dict[Any, Callable[..., Any]] = {
     InvalidInput: _refusal(400, "invalid_input"),
     ClientDisconnect: _refusal(400, "invalid_input"),
+    Unauthorized: _unauthorized,
+    Forbidden: _refusal(403, "forbidden"),
+    RunNotFound: _refusal(404, "not_found"),
     SessionNotFound: _refusal(404, "not_found"),
     SessionExists: _refusal(409, "exists"),
+    SessionBusy: _busy,
     Conflict: _conflict,
     LimitExceeded: _refusal(413, "limit_exceeded"),
     OutcomeUnknown: _outage(

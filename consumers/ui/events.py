@@ -4,19 +4,61 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from starlette.requests import Request
+import msgspec
 from starlette.responses import Response
 
-from ...schema import Conflict, Event, InvalidInput, LimitExceeded, SessionKey, decode_event
+from ...schema import (
+    Conflict,
+    Event,
+    InvalidInput,
+    LimitExceeded,
+    Part,
+    Run,
+    SessionKey,
+    decode_event,
+)
 from ...schema.codec import encode
 from ...schema.documents import read_documents
 from ...schema.draft import MAX_APPEND_EVENTS, draft_event
-from ...schema.record import Cursor, RawRecord
+from ...schema.record import Cursor, Kind, RawRecord
 from ...sessions import Log
-from .inputs import Query, count, read_body, session_key
+from .call import Call
+from .inputs import PAGE_SIZE, count
 from .responses import PageItem, json_response, page_response
+from .routing import SESSION, Routes
+
+routes = Routes()
 
 T = TypeVar("T")
+
+
+class Receipt(msgspec.Struct):
+    kind: Kind
+    seq: int
+    id: str
+    cursor: str
+
+
+class Receipts(msgspec.Struct):
+    records: list[Receipt]
+
+
+class Frame(msgspec.Struct):
+    """A record, as pages and streams carry it."""
+
+    kind: Kind
+    key: SessionKey
+    seq: int
+    cursor: str
+    event: Event | None = None
+    earlier: tuple[Part, ...] = ()
+    state: dict[str, Any] | None = None
+    run: Run | None = None
+
+
+class EventPage(msgspec.Struct):
+    events: list[Frame]
+    next: str | None
 
 
 class _Place(NamedTuple):
@@ -34,26 +76,43 @@ class _Place(NamedTuple):
             raise type(error)(f"{item} {self.line}: {error}") from error
 
 
-async def append_events(log: Log, request: Request) -> Response:
-    key, expect = session_key(request), Query(request, "expect").get("expect", count)
-    placed = await read_body(request, _parse_events)
+@routes.add(
+    "POST",
+    SESSION + "/events",
+    needs="write",
+    query={"expect": "Append only if the session is at this seq."},
+    body=Event | list[Event],
+    answer=Receipts,
+)
+async def append_events(call: Call) -> Response:
+    """Append one event, an array of them or JSONL, in any dialect: all of them or none."""
+    expect = call.query.get("expect", count)
+    placed = await call.read_body(_parse_events)
     try:
-        records = await log.append_many(key, [event for _, event in placed], expect=expect)
+        records = await call.append(call.key, [event for _, event in placed], expect=expect)
     except InvalidInput:
         # The log does not say which event it refused. Asking only now keeps good appends cheap.
         for place, event in placed:
             place.run(draft_event, event)
         raise
-    receipts = [
-        {"kind": each.kind, "seq": each.seq, "id": each.event.id, "cursor": each.cursor}
-        for each in records
-        if each.event
-    ]
-    return json_response({"records": receipts})
+    receipts = [Receipt(r.kind, r.seq, r.event.id, r.cursor) for r in records if r.event]
+    return json_response(Receipts(receipts))
 
 
-async def list_events(log: Log, request: Request) -> Response:
-    key, query = session_key(request), Query(request, "after", "first_seq", "limit")
+@routes.add(
+    "GET",
+    SESSION + "/events",
+    needs="read",
+    query={
+        "after": "The cursor to go on after.",
+        "first_seq": "The seq to begin at.",
+        "limit": PAGE_SIZE,
+    },
+    answer=EventPage,
+)
+async def list_events(call: Call) -> Response:
+    """Page through a session's events, without chunks."""
+    log, key, query = call.log, call.key, call.query
     after, first_seq = query.get("after", Cursor.parse), query.get("first_seq", count)
     if after and first_seq is not None:
         raise InvalidInput("Give `after` or `first_seq`, not both.")
@@ -64,7 +123,7 @@ async def list_events(log: Log, request: Request) -> Response:
     else:
         frames = _frames(log, key, first_seq or 1, limit + 1)
     async with aclosing(frames):
-        return await page_response(request, "events", frames, limit)
+        return await page_response(call.request, "events", frames, limit)
 
 
 async def _frames(

@@ -1,26 +1,40 @@
 """The routes that need no key. They tell nothing about the deployment."""
 
 import anyio
-from starlette.requests import Request
+import msgspec
 from starlette.responses import Response
 
 from ...schema import Unavailable
-from ...sessions import Log
+from .call import Call
 from .responses import json_response
+from .routing import SESSIONS, Routes
+
+routes = Routes()
 
 _READY_WITHIN_SECONDS = 2.0
 
 
-async def describe(_log: Log, _request: Request) -> Response:
-    return json_response({"name": "turnlog", "sessions": "/v1/apps/{app}/users/{user}/sessions"})
+class Health(msgspec.Struct):
+    status: str
 
 
-async def check_alive(_log: Log, _request: Request) -> Response:
-    return json_response({"status": "ok"})
+@routes.add("GET", "/", needs="nothing", answer=dict[str, str])
+async def describe(_: Call) -> Response:
+    """Name the gateway, and the path of its sessions."""
+    return json_response({"name": "turnlog", "sessions": SESSIONS})
 
 
-async def check_ready(log: Log, _request: Request) -> Response:
+@routes.add("GET", "/healthz", needs="nothing", answer=Health)
+async def check_alive(_: Call) -> Response:
+    """Answer while the process serves."""
+    return json_response(Health("ok"))
+
+
+@routes.add("GET", "/readyz", needs="nothing", answer=Health)
+async def check_ready(call: Call) -> Response:
+    """Answer 200 if Redis and history both answer within two seconds, and 503 if not."""
     with anyio.move_on_after(_READY_WITHIN_SECONDS):
-        await log.status()
-        return json_response({"status": "ok"})
+        # One keyed read of each server, whatever the log's size or backlog.
+        await call.log.shared_state("turnlog", "readiness")
+        return json_response(Health("ok"))
     raise Unavailable(f"Redis and history did not both answer in {_READY_WITHIN_SECONDS:g} s.")

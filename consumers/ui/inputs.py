@@ -1,32 +1,41 @@
 """What a request says: its ids, its query and its body. Each fault is named, never skipped."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from io import BytesIO
+from itertools import islice
 from typing import BinaryIO, TypeVar
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 import anyio.to_thread
-from starlette.requests import Request
+import msgspec
+from starlette.requests import HTTPConnection, Request
 
-from ...schema import InvalidInput, LimitExceeded, SessionKey, Timestamp
+from ...schema import InvalidInput, LimitExceeded, Timestamp
+from ...schema.documents import read_documents
 from ...schema.key import check_id
 from ...schema.record import Cursor
+from .access import URL_CREDENTIALS
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
+MAX_TOKEN_BODY_BYTES = 8 * 1024 * 1024
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+PAGE_SIZE = f"The most items on a page: {DEFAULT_PAGE_SIZE} by default, up to {MAX_PAGE_SIZE:,}."
 
 _MAX_COUNT = 10**14
 _PARSE_IN_THREAD_BYTES = 256 * 1024
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 T = TypeVar("T")
+S = TypeVar("S")
 
 
-def path_id(request: Request, role: str) -> str:
-    """The app, user or session id in the path."""
-    encoded: str = request.path_params[role]
+def path_ids(request: HTTPConnection) -> dict[str, str]:
+    return {role: _path_id(role, encoded) for role, encoded in request.path_params.items()}
+
+
+def _path_id(role: str, encoded: str) -> str:
     if _STRAY_PERCENT.search(encoded):
         raise InvalidInput(f"The {role} id has a `%` that starts no escape. Write it as `%25`.")
     try:
@@ -37,22 +46,17 @@ def path_id(request: Request, role: str) -> str:
     return value
 
 
-def session_key(request: Request) -> SessionKey:
-    return SessionKey(*(path_id(request, role) for role in ("app", "user", "session")))
-
-
 class Query:
-    """A query that may hold only `names` and the key: a misspelt `expect` must not go unseen."""
+    """A query that may hold only `names` and a credential: a misspelt one must not go unseen."""
 
-    def __init__(self, request: Request, *names: str) -> None:
+    def __init__(self, query: bytes, names: Collection[str]) -> None:
         self._values: dict[str, str] = {}
         try:
-            text = request.scope["query_string"].decode()
-            pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
+            pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
         except UnicodeDecodeError as error:
             raise InvalidInput("The query is not percent-encoded UTF-8.") from error
         for name, value in pairs:
-            if name not in (*names, "key"):
+            if name not in (*names, *URL_CREDENTIALS):
                 known = " and ".join(f"`{each}`" for each in names) or "none"
                 raise InvalidInput(f"Unknown parameter {name!r:.60}: this route takes {known}.")
             if name in self._values:
@@ -69,9 +73,9 @@ class Query:
         return size or DEFAULT_PAGE_SIZE
 
 
-def parse_named(source: str, parse: Callable[[str], T], text: str) -> T:
+def parse_named(source: str, parse: Callable[[S], T], given: S) -> T:
     try:
-        return parse(text)
+        return parse(given)
     except InvalidInput as error:
         raise InvalidInput(f"{source} is not valid: {error}") from error
 
@@ -95,12 +99,12 @@ def cursor(text: str) -> str:
     return Cursor.parse(text).text
 
 
-async def read_body(request: Request, parse: Callable[[BinaryIO], T]) -> T:
+async def read_body(request: Request, parse: Callable[[BinaryIO], T], limit: int) -> T:
     """Parse the body. A large one is parsed in a thread, so that streams keep flowing."""
-    _check_body_size(int(request.headers.get("content-length", 0)))
+    _check_body_size(int(request.headers.get("content-length", 0)), limit)
     body, size = BytesIO(), 0
     async for piece in request.stream():
-        _check_body_size(size := size + len(piece))
+        _check_body_size(size := size + len(piece), limit)
         body.write(piece)
     body.seek(0)
     if size < _PARSE_IN_THREAD_BYTES:
@@ -108,6 +112,16 @@ async def read_body(request: Request, parse: Callable[[BinaryIO], T]) -> T:
     return await anyio.to_thread.run_sync(parse, body)
 
 
-def _check_body_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise LimitExceeded(f"A body may be at most {MAX_BODY_BYTES // 2**20} MiB. Split it.")
+def parse_object(body: BinaryIO, kind: type[T]) -> T:
+    documents = list(islice(read_documents(body, wrapping=2), 2))
+    if len(documents) > 1:
+        raise InvalidInput(f"Line {documents[1][0]}: The body must be a single JSON object.")
+    try:
+        return msgspec.convert(documents[0][1] if documents else {}, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"The body is not valid: {error!s:.200}.") from error
+
+
+def _check_body_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitExceeded(f"A body may be at most {limit // 2**20} MiB. Split it.")

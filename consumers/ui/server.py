@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 
 import anyio
@@ -28,13 +29,14 @@ async def serve_gateway(
     api_key: str,
     host: str = "127.0.0.1",
     port: int,
+    origins: Iterable[str] = (),
     task_status: TaskStatus[str] = anyio.TASK_STATUS_IGNORED,
 ) -> None:
     """Serve until cancelled. `task_status` gets the URL, with the real port if `port` is 0.
 
     On cancellation streams end at once, and other requests get two seconds to finish.
     """
-    app = create_app(log, api_key=api_key)
+    app = create_app(log, api_key=api_key, origins=origins)
     _raise_open_file_limit()
     with _listen(host, port) as listener:
         server = _Server(app)

@@ -1,81 +1,115 @@
 """The routes that list, create, load and delete sessions."""
 
+from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
-from starlette.requests import Request
 from starlette.responses import Response
 
-from ...schema import InvalidInput, SessionKey
+from ...schema import Event, SessionKey, Timestamp
 from ...schema.codec import encode
-from ...schema.documents import read_documents
-from ...sessions import Log, Session
-from .inputs import Query, count, path_id, read_body, session_id, session_key, time
-from .responses import HEADERS, PageItem, json_response, page_response
+from ...sessions import Session
+from .call import Call
+from .inputs import MAX_PAGE_SIZE, PAGE_SIZE, count, session_id, time
+from .responses import HEADERS, MAX_PAGE_BYTES, PageItem, json_response, page_response
+from .routing import SESSION, SESSIONS, Routes
+
+routes = Routes()
 
 
-class _Creation(msgspec.Struct, forbid_unknown_fields=True):
+class NewSession(msgspec.Struct, forbid_unknown_fields=True):
     state: dict[str, Any] | None = None
 
 
-async def list_sessions(log: Log, request: Request) -> Response:
-    app, user = path_id(request, "app"), path_id(request, "user")
-    query = Query(request, "after", "limit")
-    after, limit = query.get("after", session_id), query.page_size()
+class SessionSummary(msgspec.Struct):
+    key: SessionKey
+    seq: int
+    updated: Timestamp
+
+
+class SessionPage(msgspec.Struct):
+    sessions: list[SessionSummary]
+    next: str | None
+
+
+class LoadedSession(SessionSummary):
+    """`truncated` says that older events were asked for, and did not fit."""
+
+    cursor: str
+    state: dict[str, Any]
+    artifacts: dict[str, int]
+    events: list[Event]
+    truncated: bool
+
+
+@routes.add(
+    "GET",
+    SESSIONS,
+    needs="read",
+    query={"after": "The session id to go on after.", "limit": PAGE_SIZE},
+    answer=SessionPage,
+)
+async def list_sessions(call: Call) -> Response:
+    """List a user's sessions, in order of id."""
+    app, user = call.ids["app"], call.ids["user"]
+    after, limit = call.query.get("after", session_id), call.query.page_size()
 
     async def items() -> AsyncGenerator[PageItem]:
         start = SessionKey(app, user, after) if after else None
-        for info in await log.list(app, user, after=start, limit=limit + 1, with_state=False):
-            summary = {"key": info.key, "seq": info.seq, "updated": info.updated}
-            yield encode(summary), info.key.session
+        for info in await call.log.list(app, user, after=start, limit=limit + 1, with_state=False):
+            yield encode(SessionSummary(info.key, info.seq, info.updated)), info.key.session
 
     async with aclosing(items()) as found:
-        return await page_response(request, "sessions", found, limit)
+        return await page_response(call.request, "sessions", found, limit)
 
 
-async def create_session(log: Log, request: Request) -> Response:
-    key = session_key(request)
-    Query(request)
-    creation = await read_body(request, _parse_creation)
-    return _session_response(await log.create(key, state=creation.state), 201)
+@routes.add("POST", SESSION, needs="write", body=NewSession, answer=LoadedSession, status=201)
+async def create_session(call: Call) -> Response:
+    """Create a session. Only the API key can give it state."""
+    session = await call.create(call.key, (await call.read_json(NewSession)).state)
+    return json_response(_loaded(session, [], truncated=False), 201)
 
 
-async def get_session(log: Log, request: Request) -> Response:
-    key, query = session_key(request), Query(request, "num_recent_events", "after")
-    recent, after = query.get("num_recent_events", count), query.get("after", time)
-    return _session_response(await log.get(key, num_recent_events=recent, after=after), 200)
+@routes.add(
+    "GET",
+    SESSION,
+    needs="read",
+    query={
+        "after": "Keep the events timed at or after this: RFC 3339, or Unix seconds.",
+        "num_recent_events": "Keep the last so many events.",
+    },
+    answer=LoadedSession,
+)
+async def get_session(call: Call) -> Response:
+    """Load a session's state, and as many of its last events as fit one page."""
+    wanted, after = call.query.get("num_recent_events", count), call.query.get("after", time)
+    session = await call.log.get(call.key, num_recent_events=0)
+    wanted = session.seq if wanted is None else min(wanted, session.seq)
+    window = min(MAX_PAGE_SIZE, session.seq if after and wanted else wanted)
+    kept: deque[tuple[Event, int]] = deque()
+    size, dropped = 0, False
+    async for record in call.log.records(
+        call.key, first_seq=session.seq - window + 1, limit=window
+    ):
+        if (event := record.whole_event()) and not (after and record.timestamp < after):
+            kept.append((event, len(encode(event))))
+            size += kept[-1][1]
+            while len(kept) > wanted or (size > MAX_PAGE_BYTES and len(kept) > 1):
+                size -= kept.popleft()[1]
+                dropped = True
+    truncated = len(kept) < wanted and (dropped or window < session.seq)
+    return json_response(_loaded(session, [event for event, _ in kept], truncated=truncated))
 
 
-async def delete_session(log: Log, request: Request) -> Response:
-    key = session_key(request)
-    Query(request)
-    await log.delete(key)
+@routes.add("DELETE", SESSION, needs="key", status=204)
+async def delete_session(call: Call) -> Response:
+    """Delete a session, if there is one."""
+    await call.log.delete(call.key)
     return Response(status_code=204, headers=HEADERS)
 
 
-def _parse_creation(body: BinaryIO) -> _Creation:
-    documents = list(islice(read_documents(body, wrapping=1), 2))
-    if len(documents) > 1:
-        raise InvalidInput(f"Line {documents[1][0]}: The body must be a single JSON object.")
-    try:
-        return msgspec.convert(documents[0][1] if documents else {}, _Creation)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f'The body must be {{"state": {{...}}}}: {error!s:.200}.') from error
-
-
-def _session_response(session: Session, status: int) -> Response:
-    return json_response(
-        {
-            "key": session.key,
-            "seq": session.seq,
-            "cursor": session.cursor,
-            "updated": session.updated,
-            "state": session.state,
-            "artifacts": session.artifacts,
-            "events": [record.whole_event() for record in session.records],
-        },
-        status,
-    )
+def _loaded(session: Session, events: list[Event], *, truncated: bool) -> LoadedSession:
+    head = (session.key, session.seq, session.updated, session.cursor)
+    return LoadedSession(*head, session.state, session.artifacts, events, truncated)

@@ -86,14 +86,15 @@ class Viewer:
 
 
 @asynccontextmanager
-async def serving(log):
+async def serving(log, **options):
     started = asyncio.get_running_loop().create_future()
 
     class Status:
         def started(self, url):
             started.set_result(url)
 
-    server = asyncio.create_task(serve_gateway(log, api_key=API_KEY, port=0, task_status=Status()))
+    serve = serve_gateway(log, api_key=API_KEY, port=0, task_status=Status(), **options)
+    server = asyncio.create_task(serve)
     await asyncio.wait([started, server], return_when=asyncio.FIRST_COMPLETED)
     if server.done():
         server.result()

@@ -1,0 +1,107 @@
+"""What a handler is given: a request that has passed its route's checks, and its caller."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import BinaryIO, Generic, TypeVar
+
+from starlette.requests import HTTPConnection, Request
+
+from ...schema import Conflict, Content, Event, Record, Run, RunNotFound, SessionKey
+from ...schema.run import IfBusy
+from ...sessions import Feed, Log, Session
+from . import inputs
+from .access import Forbidden, Principal
+from .redaction import redacted
+from .user_input import check_results, user_event
+from .viewers import Viewers
+
+_APPEND_TRIES = 5
+
+T = TypeVar("T")
+C = TypeVar("C", bound=HTTPConnection)
+
+
+@dataclass(frozen=True, slots=True)
+class Connected(Generic[C]):
+    """Write and follow through these methods: they apply a token's limits, and `log` does not.
+
+    A JSON answer to a token is redacted on its way out, whichever handler made it.
+    """
+
+    log: Log
+    request: C
+    principal: Principal
+    ids: dict[str, str]
+    """The path's parameters, decoded."""
+    query: inputs.Query
+    viewers: Viewers
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.ids["app"], self.ids["user"], self.ids["session"])
+
+    async def read_body(self: "Call", parse: Callable[[BinaryIO], T]) -> T:
+        limit = inputs.MAX_BODY_BYTES if self.principal.has_key else inputs.MAX_TOKEN_BODY_BYTES
+        return await inputs.read_body(self.request, parse, limit)
+
+    async def read_json(self: "Call", kind: type[T]) -> T:
+        """The body, which is one JSON object or (standing for `{}`) empty."""
+        return await self.read_body(lambda body: inputs.parse_object(body, kind))
+
+    async def create(self, key: SessionKey, state: dict[str, object] | None = None) -> Session:
+        self.principal.require("write", key.app, key.user, key.session)
+        if state and not self.principal.has_key:
+            raise Forbidden("A token cannot set state.")
+        return await self.log.create(key, state=state)
+
+    async def append(
+        self, key: SessionKey, events: Sequence[Event], *, expect: int | None = None
+    ) -> list[Record]:
+        self.principal.require("write", key.app, key.user, key.session)
+        if self.principal.has_key:
+            return await self.log.append_many(key, events, expect=expect)
+        events = [user_event(event) for event in events]
+        tries = _APPEND_TRIES if expect is None else 1
+        while True:
+            # Appending at the seq that was checked keeps two results from closing one call.
+            checked = await check_results(self.log, key, events, allow_resent=True)
+            try:
+                at = checked if expect is None else expect
+                return await self.log.append_many(key, events, expect=at)
+            except Conflict:
+                if not (tries := tries - 1):
+                    raise
+
+    async def submit(
+        self,
+        key: SessionKey,
+        message: str | Content | Event,
+        *,
+        run_id: str | None = None,
+        if_busy: IfBusy = "queue",
+    ) -> Run:
+        self.principal.require("write", key.app, key.user, key.session)
+        if not (self.principal.has_key or isinstance(message, str)):
+            message = user_event(message if isinstance(message, Event) else Event(content=message))
+            try:
+                await check_results(self.log, key, [message])
+            except Forbidden:
+                # The run's first submission may be what closed the call.
+                with suppress(RunNotFound):
+                    if run_id:
+                        return await self.log.run(key, run_id)
+                raise
+        return await self.log.submit(key, message, run_id=run_id, if_busy=if_busy)
+
+    @asynccontextmanager
+    async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:
+        """As `Log.follow`, with the records as this caller may see them."""
+        self.principal.require("read", key.app, key.user, key.session)
+        async with self.log.follow(key, after=after) as feed:
+            if not self.principal.has_key:
+                feed.batches = ([*map(redacted, batch)] async for batch in feed.batches)
+            yield feed
+
+
+Call = Connected[Request]

@@ -1,0 +1,67 @@
+"""What a browser is never sent: the model's request, credentials and `app:` state."""
+
+from typing import Any
+
+import msgspec
+
+from ...schema.codec import encode
+from ...schema.dialects.remainder import KEY as REMAINDER
+from ...schema.record import RawRecord
+from ...schema.state import scope_of
+
+# adk-rust repeats the request under `gcp.vertex.agent.llm_request`, and a remainder can hold it.
+_HIDDEN_ENDINGS = (
+    "llm_request",
+    "llmRequest",
+    "requestedAuthConfigs",
+    "requested_auth_configs",
+    REMAINDER,
+)
+_STATES = ("state", "state_delta", "stateDelta")
+_CREDENTIAL_TOOL = "adk_request_credential"
+# google-adk also keeps an `AuthCredential` in state, under a key of the app's choosing.
+_CREDENTIAL_TYPES = ("auth_type", "authType")
+_CREDENTIAL_SECRETS = ("api_key", "apiKey", "http", "oauth2", "service_account", "serviceAccount")
+
+_SIGNS = [
+    each.encode()
+    for each in (*_HIDDEN_ENDINGS, *_CREDENTIAL_TYPES, _CREDENTIAL_TOOL, '"app:', '"worker":')
+]
+
+
+def redact(data: bytes) -> bytes:
+    """Any JSON that turnlog encoded, as a browser may see it. Most passes undecoded."""
+    for sign in _SIGNS:
+        if sign in data:
+            return encode(_cleaned(msgspec.json.decode(data)))
+    return data
+
+
+def redacted(record: RawRecord) -> RawRecord:
+    """The record as a browser may see it, worked out once for all its viewers."""
+    return record.once(_changed) or record
+
+
+def _changed(record: RawRecord) -> RawRecord | None:
+    data = redact(record.data)
+    return None if data is record.data else RawRecord(data)
+
+
+def _cleaned(value: Any, name: str = "") -> Any:
+    if type(value) is list:
+        return [_cleaned(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if value.get("name") == _CREDENTIAL_TOOL:
+        return {key: value[key] for key in ("name", "call_id") if key in value}
+    return {key: _cleaned(item, key) for key, item in value.items() if _shown(key, value, name)}
+
+
+def _shown(key: str, holder: dict[str, Any], holder_name: str) -> bool:
+    return not (
+        key.endswith(_HIDDEN_ENDINGS)
+        or (holder_name in _STATES and scope_of(key) == "app")
+        or (key in _CREDENTIAL_SECRETS and any(each in holder for each in _CREDENTIAL_TYPES))
+        # A run names its worker's host.
+        or (key == "worker" and "invocation_id" in holder and "status" in holder)
+    )
