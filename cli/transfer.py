@@ -1,4 +1,4 @@
-"""`import` and `export`: sessions from files, and to them."""
+"""`import` and `export`: sessions from files and google-adk stores, and to files."""
 
 import sys
 from collections.abc import Iterator
@@ -7,22 +7,39 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from ..producers import FileImport, Imported, import_files
-from ..schema import SessionKey
+from ..producers.importing import (
+    FileImport,
+    Imported,
+    StoreImport,
+    import_files,
+    import_store,
+    is_store,
+)
+from ..schema import InvalidInput, SessionKey
+from ..schema.urls import without_secrets
 from ..sessions import export_session
 from .failures import ExitCode
 from .options import App, Options, SessionId, User, command
 from .terminal import counted, note, one_line, print_json, printable, progress_bar
 
-_Files = Annotated[
+_Sources = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="One session a file; - is standard input."),
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Files of one session each (- is standard input), or google-adk stores.",
+    ),
 ]
 _OtherApp = Annotated[
-    str | None, typer.Option(metavar="ID", help="Default: the file's, else 'imported'.")
+    str | None,
+    typer.Option(
+        metavar="ID", help="Default: the file's, else 'imported'. Of a store: only this app."
+    ),
 ]
 _OtherUser = Annotated[
-    str | None, typer.Option(metavar="ID", help="Default: the file's, else 'user'.")
+    str | None,
+    typer.Option(
+        metavar="ID", help="Default: the file's, else 'user'. Of a store: only this user."
+    ),
 ]
 _OtherSession = Annotated[
     str | None, typer.Option(metavar="ID", help="Default: the file's, else the file's name.")
@@ -36,12 +53,63 @@ _Format = Annotated[
 @command
 async def import_(
     options: Options,
-    files: _Files,
+    sources: _Sources,
     app: _OtherApp = None,
     user: _OtherUser = None,
     session: _OtherSession = None,
 ) -> None:
-    """Import ADK session exports, event arrays and JSONL. A second run adds nothing."""
+    """Import session exports, JSONL or a whole google-adk store. A second run adds nothing."""
+    are_stores = list(map(is_store, sources))
+    if not any(are_stores):
+        await _import_files(options, sources, app, user, session)
+    elif not all(are_stores):
+        file = without_secrets(sources[are_stores.index(False)])
+        raise InvalidInput(f"{file} is no store. Import files and stores in separate commands.")
+    elif session is not None:
+        raise InvalidInput("--session is for files. Narrow a store with --app and --user.")
+    else:
+        await _import_stores(options, sources, app, user)
+
+
+@command
+async def export(
+    options: Options, app: App, user: User, session: SessionId, format: _Format = None
+) -> None:
+    """Write a session to standard output, by default as one event a line."""
+    is_terminal = sys.stdout.isatty()
+    async with options.connect() as log:
+        async for piece in export_session(log, SessionKey(app, user, session), format=format):
+            sys.stdout.buffer.write(printable(piece.decode()).encode() if is_terminal else piece)
+    sys.stdout.buffer.flush()
+
+
+async def _import_stores(
+    options: Options, urls: list[str], app: str | None, user: str | None
+) -> None:
+    results: list[StoreImport] = []
+    async with options.connect() as log:
+        for url in urls:
+            with progress_bar("Importing") as progress:
+                result = await import_store(
+                    log,
+                    url,
+                    app=app,
+                    user=user,
+                    progress=progress,
+                    warn=lambda text: note(one_line(text)),
+                )
+            results.append(result)
+            if not options.json:
+                print(one_line(_store_report(result)), flush=True)
+    if options.json:
+        print_json(results)
+    if any(result.failed for result in results):
+        raise typer.Exit(ExitCode.BAD_INPUT)
+
+
+async def _import_files(
+    options: Options, files: list[str], app: str | None, user: str | None, session: str | None
+) -> None:
     async with options.connect() as log:
         with progress_bar("Importing") as progress:
             results = await import_files(
@@ -58,16 +126,14 @@ async def import_(
         raise typer.Exit(ExitCode.BAD_INPUT)
 
 
-@command
-async def export(
-    options: Options, app: App, user: User, session: SessionId, format: _Format = None
-) -> None:
-    """Write a session to standard output, by default as one event a line."""
-    is_terminal = sys.stdout.isatty()
-    async with options.connect() as log:
-        async for piece in export_session(log, SessionKey(app, user, session), format=format):
-            sys.stdout.buffer.write(printable(piece.decode()).encode() if is_terminal else piece)
-    sys.stdout.buffer.flush()
+def _store_report(result: StoreImport) -> str:
+    counts = [f"{counted(result.added, 'event')} added"]
+    if result.present:
+        counts.append(f"{result.present:,} there already")
+    if result.failed:
+        counts.append(counted(result.failed, "failure"))
+    sessions = f"{counted(result.sessions, 'session')} ({result.created:,} new)"
+    return f"{result.store}: {sessions}, {', '.join(counts)}."
 
 
 def _as_json(result: FileImport) -> dict[str, object]:

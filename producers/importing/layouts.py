@@ -1,7 +1,6 @@
 """Reads the ways in which a file can hold a session: an export, an array, or event after event."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from ...schema import InvalidInput, decode_event
@@ -40,8 +39,10 @@ def read_session(
         else:
             events, places = [document], [f"Line {line}"]
         for place, event in zip(places, events, strict=True):
-            with _at(place):
+            try:
                 _read_event(event, recording)
+            except InvalidInput as error:
+                raise InvalidInput(f"{place}: {error}") from error
             after_event()
         is_first = False
     if ids is None and not (recording.events or recording.chunks):
@@ -63,8 +64,10 @@ def _as_export(document: Any) -> dict[str, Any] | None:
 
 def _read_envelope(export: dict[str, Any], recording: Recording) -> dict[str, str]:
     if (state := _field(export, dict, *_STATE_KEYS)) is not None:
-        with _at("state"):
+        try:
             recording.ends_with(state)
+        except InvalidInput as error:
+            raise InvalidInput(f"state: {error}") from error
     return {role: id for role, keys in _ID_KEYS.items() if (id := _field(export, str, *keys))}
 
 
@@ -89,11 +92,3 @@ def _field(holder: dict[str, Any], kind: type, *spellings: str) -> Any:
                 raise InvalidInput(f"`{key}` must be {wanted}, not {describe(value)}.")
             return value
     return None
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidInput(f"{place}: {error}") from error

@@ -1,6 +1,6 @@
 """Brings a recording into the log: only what its session lacks, and never into another's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -30,6 +30,8 @@ from ...sessions.export import CORRECTION_PREFIX, is_correction
 from .recording import Entry, Recording
 
 _MOST_IDS_TRIED = 100
+
+Append = Callable[[SessionKey, list[Draft], Guard | None], Awaitable[list[Record]]]
 
 
 class Imported(msgspec.Struct, frozen=True, kw_only=True):
@@ -95,8 +97,9 @@ async def load_recording(
     """
     key.check()
     target = key
+    append = (await log.connections.client()).appender.append
     for _ in range(_MOST_IDS_TRIED):
-        load = _Load(log, target, recording)
+        load = Load(log, target, recording, append)
         try:
             await load.run(progress)
         except DifferentRecording as different:
@@ -118,24 +121,26 @@ async def load_recording(
     raise InvalidInput(f"{key} and {_MOST_IDS_TRIED} ids after it hold different recordings.")
 
 
-class _Load:
+class Load:
     """One walk along a recording and a session, comparing where both go and appending beyond."""
 
-    def __init__(self, log: Log, key: SessionKey, recording: Recording) -> None:
+    def __init__(self, log: Log, key: SessionKey, recording: Recording, append: Append) -> None:
         self.created = False
         self.added = 0
         self.corrected_keys: list[str] = []
         self._log = log
         self._key = key
         self._recording = recording
+        self._send = append
         self._seq = -1
         self._incarnation = 0
         self._state: dict[str, Any] = {}
         """The fold of the session's own records up to `_seq`, blind to other sessions' writes."""
         self._updated: Timestamp | None = None
+        self._stored = log.records(key)
         self._at_head = False
 
-    async def run(self, progress: Callable[[int], None]) -> None:
+    async def run(self, progress: Callable[[int], None] = lambda events_done: None) -> None:
         done = 0
         for batch in self._recording.batches():
             done += len(batch)
@@ -144,7 +149,7 @@ class _Load:
 
     async def _bring_in(self, batch: list[Entry], *, is_last: bool) -> None:
         if not self._at_head:
-            batch = await self._skip_stored(batch)
+            batch = await self._skip_stored(batch, is_last=is_last)
         while self._at_head:
             try:
                 await self._append(batch, is_last=is_last)
@@ -152,15 +157,17 @@ class _Load:
             except (Conflict, SessionExists):
                 # Another import of this recording may be ahead. If so, go on from where it is.
                 seq = self._seq
-                batch = await self._skip_stored(batch)
+                batch = await self._skip_stored(batch, is_last=is_last)
                 if self._seq == seq:
                     raise
 
-    async def _skip_stored(self, batch: list[Entry]) -> list[Entry]:
+    async def _skip_stored(self, batch: list[Entry], *, is_last: bool) -> list[Entry]:
         """Pass the records that the batch starts with, and return the rest of it."""
+        if self._at_head:
+            self._stored = self._log.records(self._key, first_seq=self._seq + 1)
         matched, self._at_head = 0, False
         try:
-            async for record in self._log.records(self._key, first_seq=self._seq + 1):
+            async for record in self._stored:
                 if matched < len(batch) and _is_stored_as(batch[matched], record):
                     matched += 1
                 elif record.event and not is_correction(record.event):
@@ -169,6 +176,8 @@ class _Load:
                     mark = _as_given(batch[matched])
                     raise DifferentRecording(self._key, f"its event {record.seq:,}", mark)
                 self._pass(record)
+                if matched == len(batch) and not is_last:
+                    return []
         except SessionNotFound:
             if self._seq >= 0:
                 raise
@@ -179,16 +188,20 @@ class _Load:
         # Creation and correction go with the events beside them, so nobody sees them apart.
         is_new = self._seq < 0
         drafts = [draft_creation(self._recording.first_state)] if is_new else []
-        drafts += (_never_a_repeat(entry.draft) for entry in batch)
+        # The first is always new to the log, or it would not check the guard of a batch that
+        # another import has just appended.
+        drafts += (_never_a_repeat(entry.draft) for entry in batch[:1])
+        drafts += (
+            each.draft if each.is_unique else _never_a_repeat(each.draft) for each in batch[1:]
+        )
         correction = await self._correction(drafts) if is_last else {}
         if correction:
             timestamp = batch[-1].draft.timestamp if batch else self._updated
-            drafts.append(_draft_correction(correction, timestamp))
+            drafts.append(draft_correction(correction, timestamp))
         if not drafts:
             return
         guard = None if is_new else Guard(seq=self._seq, incarnation=self._incarnation)
-        client = await self._log.connections.client()
-        for record in await client.appender.append(self._key, drafts, guard):
+        for record in await self._send(self._key, drafts, guard):
             self._pass(record)
         self.created |= is_new
         self.added += len(batch)
@@ -196,17 +209,8 @@ class _Load:
 
     async def _correction(self, last_drafts: list[Draft]) -> dict[str, Any]:
         """The values of the recording's final state that the session would not end with."""
-        state = self._state | {
-            key: value
-            for draft in last_drafts
-            for scope, key, value in draft.writes
-            if scope != "artifact"
-        }
-        wrong = {
-            key: value
-            for key, value in self._recording.final_state.items()
-            if key not in state or encode_sorted(state[key]) != encode_sorted(value)
-        }
+        state = self._state | state_written(last_drafts)
+        wrong = differences(self._recording.final_state, state)
         if last_drafts or not wrong:
             return wrong
         # The session has every event already, so nothing says that these values are the newer.
@@ -226,6 +230,8 @@ def _is_stored_as(entry: Entry, record: Record) -> bool:
     """Whether the record holds this event, or was exported as this event."""
     if not (stored := record.event):
         return False
+    if entry.event == stored:
+        return True
     event = entry.event.replace(
         id=entry.event.id if entry.had_id else stored.id,
         timestamp=entry.event.timestamp if entry.had_timestamp else stored.timestamp,
@@ -246,18 +252,32 @@ def _as_given(entry: Entry) -> Event:
 
 
 def _never_a_repeat(draft: Draft) -> Draft:
-    # The recording has dropped its repeats. If the log dropped more, the two would never match
-    # again, and it would not check the guard of a batch that another import has just appended.
+    # The recording has dropped its repeats. If the log dropped more, the two would never match.
     return replace(draft, fingerprints=f"{fingerprint(new_id())} {draft.fingerprints}".strip())
 
 
-def _draft_correction(delta: dict[str, Any], timestamp: Timestamp | None) -> Draft:
+def draft_correction(
+    delta: dict[str, Any], timestamp: Timestamp | None, *, prefix: str = CORRECTION_PREFIX
+) -> Draft:
     actions = EventActions(state_delta=delta)
     return draft_event(
-        Event(
-            id=CORRECTION_PREFIX + new_id(), timestamp=timestamp, author="system", actions=actions
-        )
+        Event(id=prefix + new_id(), timestamp=timestamp, author="system", actions=actions)
     )
+
+
+def differences(wanted: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+    """The wanted values that the state does not have. As in JSON, 1 is not true."""
+    return {
+        key: value
+        for key, value in wanted.items()
+        if key not in state or encode_sorted(state[key]) != encode_sorted(value)
+    }
+
+
+def state_written(drafts: Iterable[Draft]) -> dict[str, Any]:
+    return {
+        key: value for draft in drafts for scope, key, value in draft.writes if scope != "artifact"
+    }
 
 
 def _with_suffix(key: SessionKey, suffix: str) -> SessionKey:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from ...schema import Event, LimitExceeded, earlier_parts
+from ...schema import Event, LimitExceeded, Timestamp, earlier_parts
 from ...schema.codec import MAX_EVENT_BYTES, encode, stored_decoder
 from ...schema.draft import REPEAT_WINDOW, Draft, draft_creation, draft_event
 
@@ -24,6 +24,8 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
     draft: Draft
     had_id: bool
     had_timestamp: bool
+    is_unique: bool
+    """Whether it is sure to differ from every event before it."""
 
     @property
     def event(self) -> Event:
@@ -48,6 +50,7 @@ class Recording:
         self._final_state: dict[str, Any] | None = None
         self._deltas: dict[str, Any] = {}
         self._recent: OrderedDict[str, None] = OrderedDict()
+        self._latest: Timestamp | None = None
         self._unclosed: dict[str, list[Event]] = {}
         self._spool = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
 
@@ -68,20 +71,24 @@ class Recording:
     def add(self, event: Event) -> None:
         """Take the next event or chunk."""
         draft = draft_event(event)
-        entry = Entry(draft, bool(event.id), event.timestamp is not None)
+        checked = draft.event
+        assert checked
         if event.partial:
-            self._add_chunk(entry.event)
+            self._add_chunk(checked)
             return
         if event.dialect == "adk-rust" and (chunks := self._unclosed.pop(event.id, None)):
-            draft = replace(draft, earlier=earlier_parts(chunks, entry.event))
-            entry = replace(entry, draft=draft)
+            draft = replace(draft, earlier=earlier_parts(chunks, checked))
             if len(draft.body(b"")) > MAX_EVENT_BYTES:
                 raise LimitExceeded("With the text of its chunks the event is over 32 MiB.")
         if self._is_repeat(draft):
             self.repeats += 1
             return
         self.events += 1
-        self._deltas |= entry.event.actions.state_delta
+        self._deltas |= checked.actions.state_delta
+        had_id, had_timestamp = bool(event.id), event.timestamp is not None
+        if is_latest := self._latest is None or draft.timestamp > self._latest:
+            self._latest = draft.timestamp
+        entry = Entry(draft, had_id, had_timestamp, not had_id or (had_timestamp and is_latest))
         self._spool.write(encode(entry) + b"\n")
 
     @property

@@ -101,3 +101,20 @@ async def test_a_terminal_shows_a_bar_and_ctrl_c_ends_a_wait_for_input(log, depl
             shown += data
     assert b"Importing" in shown
     assert b"Traceback" not in shown
+
+
+async def test_import_takes_the_path_of_a_google_adk_store(log, turnlog, tmp_path):
+    from google.adk.sessions.sqlite_session_service import SqliteSessionService
+
+    service = SqliteSessionService(str(tmp_path / "session.db"))
+    for user, id in (("ann", "s1"), ("bo", "..")):
+        await service.create_session(app_name="shop", user_id=user, session_id=id)
+    code, out, err = await turnlog("import", "session.db")
+    assert (code, out) == (2, "session.db: 1 session (1 new), 0 events added, 1 failure.\n")
+    assert err.startswith("shop/bo/..: Not imported.")
+    code, out, _ = await turnlog("import", "sqlite:///session.db", "--user", "ann", "--json")
+    [result] = json.loads(out)
+    assert (code, result["sessions"], result["created"]) == (0, 1, 0)
+    for more, cause in (("a.json", "a.json is no store"), ("--session=s", "is for files")):
+        code, _, err = await turnlog("import", "session.db", more)
+        assert (code, cause in err) == (2, True)
