@@ -33,7 +33,8 @@ async def status(
         found.workers.get(name) and name not in found.stalls for name in required
     )
     if options.json:
-        print_json({"healthy": healthy, **msgspec.structs.asdict(found)})
+        fields = msgspec.structs.asdict(found)
+        print_json({"healthy": healthy, **fields, "unserved_apps": found.unserved_apps})
     else:
         print_fields(_describe(found))
         for advice in _advice(found, required):
@@ -53,8 +54,15 @@ def _describe(status: Status) -> dict[str, str]:
             else "an append returns once Redis has it on disk"
         ),
         **{f"{name} consumer": _describe_consumer(status, name) for name in status.lag},
+        "runs": _describe_runs(status),
         "dead letters": f"{status.dead_letters:,}",
     }
+
+
+def _describe_runs(status: Status) -> str:
+    waiting = sum(status.waiting_runs.values())
+    workers = counted(len(status.run_workers), "worker")
+    return f"{workers}, {status.running_runs:,} running, {waiting:,} waiting for a worker"
 
 
 def _describe_consumer(status: Status, name: str) -> str:
@@ -72,6 +80,12 @@ def _advice(status: Status, required: list[str]) -> Iterator[str]:
             yield f"No {name} consumer is running{harm}. Start one: `turnlog consume {name}`."
     for name, cause in status.stalls.items():
         yield f"The {name} consumer is stalled, and goes on by itself once this is mended: {cause}"
+    for app, count in status.waiting_runs.items():
+        waiting = f"Runs wait in {counted(count, 'session')} of the app {app}"
+        if app in status.unserved_apps:
+            yield f"{waiting}, and no worker serves it. Start one: `turnlog worker MODULE:AGENT`."
+        else:
+            yield f"{waiting}. If that lasts, its workers are full. Start another."
     if status.dead_letters:
         yield "Some entries in Redis could not be read. `turnlog dead-letters` says why."
 

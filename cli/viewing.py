@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ..schema import Record, SessionKey
+from ..schema import Record, Run, SessionKey
 from ..sessions import Log, Session, SessionInfo
 from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
 from .terminal import counted, json_bytes, note, one_line, styled
-from .transcript import Screen, Transcript, assignment, local_time
+from .transcript import Screen, Transcript, assignment, local_time, of_run
 
 _SESSIONS_A_PAGE = 500
 _WIDEST_COLUMN = 64
@@ -45,10 +45,11 @@ async def show(
         first = 0 if last is None or last >= head.seq else head.seq - last + 1
         # The limit leaves out what was appended after the state was read.
         records = log.records(head.key, first_seq=first, limit=head.seq + 1 - first)
+        runs = await log.open_runs(head.key)
         if options.json:
-            await _write_session(head, records)
+            await _write_session(head, runs, records)
         else:
-            await _print_session(head, records, left_out=max(first - 1, 0))
+            await _print_session(head, runs, records, left_out=max(first - 1, 0))
 
 
 async def _pages(log: Log, app: str | None, user: str | None) -> AsyncIterator[list[SessionInfo]]:
@@ -88,14 +89,17 @@ async def _write_array(items: AsyncIterable[object]) -> None:
     write(b"]")
 
 
-async def _write_session(head: Session, records: AsyncIterable[Record]) -> None:
+async def _write_session(head: Session, runs: list[Run], records: AsyncIterable[Record]) -> None:
     fields = {"key": head.key, "seq": head.seq, "state": head.state, "artifacts": head.artifacts}
+    fields["open_runs"] = runs
     sys.stdout.buffer.write(json_bytes(fields).removesuffix(b"}") + b',"events":')
     await _write_array(record.whole_event() async for record in records if record.event)
     sys.stdout.buffer.write(b"}\n")
 
 
-async def _print_session(head: Session, records: AsyncIterable[Record], *, left_out: int) -> None:
+async def _print_session(
+    head: Session, runs: list[Run], records: AsyncIterable[Record], *, left_out: int
+) -> None:
     about = counted(head.seq, "event") + (f", the first {left_out:,} left out" if left_out else "")
     print(f"{styled(one_line(str(head.key)), bold=True)}  {about}")
     transcript = Transcript(Screen(labelled=False))
@@ -103,6 +107,7 @@ async def _print_session(head: Session, records: AsyncIterable[Record], *, left_
         transcript.add(record)
         sys.stdout.write(transcript.screen.take())
     sections = {
+        "Open runs": [of_run(run).text for run in runs],
         "Calls waiting for a result": transcript.open_calls(head.key),
         "State": [assignment(key, value) for key, value in sorted(head.state.items())],
         "Artifacts": [f"{one_line(name)}, version {n}" for name, n in head.artifacts.items()],

@@ -12,17 +12,18 @@ from typing import Annotated
 import anyio
 import typer
 
+from ...producers import Worker
 from ...schema import SessionKey
-from ...schema.record import RawRecord
+from ...schema.record import Cursor, RawRecord
 from ...sessions import Log, Settings
 from ..api_key import ApiKey
-from ..lifetime import until_signalled
+from ..lifetime import running, until_signalled
 from ..options import Options, command
 from ..services import DEFAULT_HOST, DEFAULT_PORT
 from ..tailing import print_feed
 from ..terminal import note, printable, write_live
 from .script import APP, SCENES, Scene
-from .stage import play
+from .stage import Cast, play
 
 _CATCH_UP_SECONDS = 5.0
 _POLL_SECONDS = 0.02
@@ -56,6 +57,7 @@ async def demo(
     async with (
         until_signalled(),
         start as (log, url, api_key),
+        running(Worker(log, Cast(), apps=[APP], grace=0).run),
         log.watch() as feed,
         anyio.create_task_group() as tasks,
     ):
@@ -77,18 +79,19 @@ class _Printed:
     """How far the tail has come in each of the demo's sessions."""
 
     def __init__(self, keys: Iterable[SessionKey]) -> None:
-        self.seqs = dict.fromkeys(keys, 0)
+        self.positions = dict.fromkeys(keys, 0)
 
     def add(self, batch: list[RawRecord]) -> None:
         for record in batch:
-            if record.header.key in self.seqs:
-                self.seqs[record.header.key] = record.header.seq
+            if record.header.key in self.positions:
+                self.positions[record.header.key] = record.header.position
 
 
 async def _perform(log: Log, key: SessionKey, scene: Scene, printed: _Printed) -> None:
-    last_seq = await play(log, key, scene)
+    await play(log, key, scene)
+    end = Cursor.parse((await log.get(key, num_recent_events=0)).cursor)
     with anyio.move_on_after(_CATCH_UP_SECONDS):
-        while printed.seqs[key] < last_seq:
+        while printed.positions[key] < end.position:
             await anyio.sleep(_POLL_SECONDS)
 
 
@@ -111,5 +114,6 @@ def _suggestions(settings: Settings, url: str, api_key: ApiKey, key: SessionKey)
     return (
         f"\nThe script has ended. Try these in a second terminal{servers}:\n\n"
         + "".join(f"  {line}\n" for line in lines)
-        + "\nWhatever is appended shows here. Press Ctrl-C to stop.\n"
+        + f"\nWhatever is appended shows here, and runs submitted to the app {APP} are answered.\n"
+        + "Press Ctrl-C to stop.\n"
     )

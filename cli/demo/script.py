@@ -1,12 +1,13 @@
 """What the demo's users and agents say. No model is called, and nothing here touches the log."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 
+from ...producers import Context
 from ...schema import Content, Event, EventActions, Part, ToolCall, ToolResult
 from ...schema.event import new_id
 
@@ -14,15 +15,6 @@ APP = "demo"
 
 _WORD_SECONDS = 0.035
 _STEP_SECONDS = 0.35
-
-
-class Context(Protocol):
-    """What an agent is given for one turn."""
-
-    invocation_id: str
-    state: Mapping[str, Any]
-
-    async def emit_progress(self, call_id: str, stream: str, chunk: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -57,8 +49,8 @@ async def _forecast(context: Context) -> AsyncIterator[Event]:
 
 
 async def _release(context: Context) -> AsyncIterator[Event]:
-    call_id = new_id()
-    call = ToolCall(name="run_tests", args={"branch": context.state["branch"]}, call_id=call_id)
+    call_id, branch = new_id(), context.state.get("branch", "main")
+    call = ToolCall(name="run_tests", args={"branch": branch}, call_id=call_id)
     yield await _call(context, call)
     for line in ("collected 48 tests", "cart: 20 passed", "checkout: 28 passed"):
         await anyio.sleep(_STEP_SECONDS)
@@ -81,6 +73,13 @@ async def _refund(context: Context) -> AsyncIterator[Event]:
     refunds = context.state.get("user:refunds", 0) + 1
     yield await _result(context, call, {"status": "refunded"}, {"user:refunds": refunds})
     async for event in _say(context, "I have refunded the second charge of €18.50."):
+        yield event
+
+
+async def _greet(context: Context) -> AsyncIterator[Event]:
+    heard = [event for event in await context.conversation() if event.author == "user"]
+    text = f"I am only a script, but I got your message, number {len(heard)} of this session."
+    async for event in _say(context, text):
         yield event
 
 
@@ -111,6 +110,9 @@ async def _result(context: Context, call: ToolCall, response: Any, delta: dict[s
 def _content(role: str, part: Part) -> Content:
     return Content(role=role, parts=(part,))
 
+
+HOST = Agent("host", _greet)
+"""Answers in the sessions that are no scene."""
 
 SCENES = (
     Scene(

@@ -1,46 +1,26 @@
-"""Plays a scene into the log, turn by turn."""
+"""Both sides of a scene: the user who submits runs, and the agents that a worker gives them to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
-
-from ...schema import Event, SessionKey
-from ...schema.event import new_id
-from ...sessions import Log, Session
-from .script import Agent, Scene
+from ...producers.runner import AgentDriver
+from ...schema import Run, SessionKey
+from ...sessions import Log
+from .script import HOST, SCENES, Scene
 
 
-@dataclass
-class _Context:
-    log: Log
-    key: SessionKey
-    author: str
-    invocation_id: str
-    state: Mapping[str, Any]
+class Cast:
+    """Drives each scene's session, named `<topic>-…`, with that scene's agent."""
 
-    async def emit_progress(self, call_id: str, stream: str, chunk: str) -> None:
-        progress = Event.tool_progress(self.invocation_id, self.author, call_id, stream, chunk)
-        await self.log.stream(self.key, progress)
+    def __init__(self) -> None:
+        self._drivers = {(each.user, each.topic): AgentDriver(each.agent) for each in SCENES}
+        self._host = AgentDriver(HOST)
 
-
-async def play(log: Log, key: SessionKey, scene: Scene) -> int:
-    """Create the session and hold the conversation. Returns the seq of its last event."""
-    session = await log.create(key, state=scene.state)
-    for message in scene.messages:
-        invocation_id = new_id()
-        await session.append(Event.message("user", message, invocation_id=invocation_id))
-        await _take_turn(log, session, scene.agent, invocation_id)
-    return session.seq
+    async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
+        topic, _, _ = key.session.partition("-")
+        await self._drivers.get((key.user, topic), self._host).drive(log, key, run)
 
 
-async def _take_turn(log: Log, session: Session, agent: Agent, invocation_id: str) -> None:
-    context = _Context(log, session.key, agent.name, invocation_id, session.state)
-    async for unsigned in agent.run(context):
-        event = unsigned.replace(author=agent.name)
-        if event.partial:
-            await log.stream(session.key, event)
-            continue
-        await session.append(event)
-        for other in agent.sub_agents:
-            if other.name == event.actions.transfer_to_agent:
-                await _take_turn(log, session, other, invocation_id)
+async def play(log: Log, key: SessionKey, scene: Scene) -> None:
+    """Create the session, and say each message once the one before it is answered."""
+    await log.create(key, state=scene.state)
+    for number, message in enumerate(scene.messages, 1):
+        run = await log.submit(key, message, run_id=f"turn-{number}")
+        await log.wait(key, run.id)

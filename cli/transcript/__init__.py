@@ -2,6 +2,6 @@
 
 from .screen import Screen
 from .transcript import Transcript
-from .wording import assignment, local_time
+from .wording import assignment, local_time, of_run
 
-__all__ = ["Screen", "Transcript", "assignment", "local_time"]
+__all__ = ["Screen", "Transcript", "assignment", "local_time", "of_run"]

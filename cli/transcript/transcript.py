@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from ...schema import CallTracker, Event, Record, SessionKey
+from ...schema import CallTracker, Event, Record, Run, SessionKey
 from . import wording
 from .screen import Screen, Source
 from .wording import Remark
@@ -48,7 +48,9 @@ class Transcript:
 
     def add(self, record: Record) -> None:
         event = record.whole_event()
-        if event is None:
+        if record.run:
+            self._add_run(Source(record.key, "", record.timestamp, None), record.run)
+        elif event is None:
             self._add_notice(record)
         elif record.kind == "chunk":
             self._add_chunk(Source(record.key, event.author, record.timestamp, None), event)
@@ -92,6 +94,14 @@ class Transcript:
         self.screen.say(source, Remark("aside", f"session {record.kind}"))
         for key, value in (record.state or {}).items():
             self.screen.say(source, Remark("change", f"set {wording.assignment(key, value)}"))
+
+    def _add_run(self, source: Source, run: Run) -> None:
+        streams = self._session(source.key).streams
+        # A run that never started has no worker, and the streams are not its own.
+        if run.worker and not run.is_open:
+            for voice in list(streams):
+                self._finish(streams.pop(voice))
+        self.screen.say(source, wording.of_run(run))
 
     def _add_chunk(self, source: Source, chunk: Event) -> None:
         session = self._session(source.key)

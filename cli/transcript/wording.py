@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...schema import Event, Exchange, Part, Timestamp, ToolCall, ToolResult
+from ...schema import Event, Exchange, Part, Run, Timestamp, ToolCall, ToolResult
 from ...schema.codec import encode
 from ..terminal import counted, one_line
 
@@ -42,6 +42,16 @@ def call_text(call: ToolCall, limit: int = VALUE_LIMIT) -> str:
     else:
         args = "" if call.args is None else _value(call.args)
     return f"{one_line(call.name)}({one_line(args, limit)})"
+
+
+def of_run(run: Run) -> Remark:
+    status = run.status
+    if run.status == "running":
+        status = f"asked to stop on {run.worker}" if run.stop else f"running on {run.worker}"
+    text = f"run {run.id}: {status}" + (f". {run.error}" if run.error else "")
+    usual = run.status in ("queued", "running", "done") and not run.stop
+    tone = "aside" if usual else "error" if run.status == "failed" else "notice"
+    return Remark(tone, one_line(text, VALUE_LIMIT))
 
 
 def speech(kind: str, text: str) -> Remark:

@@ -29,7 +29,7 @@ async def test_the_demo_runs_twice_in_a_folder_though_its_port_is_busy(shell):
     assert f":{DEFAULT_PORT}" not in first.out and first.err == ""
     for line in ("run_tests │ cart", "transfers to billing", "set user:refunds = 1", "to ship."):
         assert first.out.count(line) == 1
-    assert {frame["kind"] for frame in second.json_lines} == {"created", "event", "chunk"}
+    assert {frame["kind"] for frame in second.json_lines} == {"created", "run", "event", "chunk"}
     assert '"user:refunds":2' in second.out
 
 
@@ -41,6 +41,16 @@ async def test_the_commands_that_the_demo_suggests_work(shell):
         assert (await shell.run(program=command)).out
     with httpx.stream("GET", curl[-1], trust_env=False) as response:
         assert any("Lisbon" in line for line in response.iter_lines())
+    assert (await demo.stop()).code == 0
+
+
+async def test_a_message_submitted_to_the_demo_gets_an_answer(shell):
+    demo = await shell.start("demo", "--port", 0).prints("agents are talking")
+    async with connect(directory=shell.folder / ".turnlog") as log:
+        await log.create(key := SessionKey("demo", "dee", "mine"))
+        run = await log.submit(key, "Is anyone there?")
+        assert (await log.wait(key, run.id)).status == "done"
+    await demo.prints("I got your message, number 1")
     assert (await demo.stop()).code == 0
 
 
