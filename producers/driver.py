@@ -7,6 +7,8 @@ from ..sessions import Log
 
 
 class Driver(Protocol):
+    """If it also has an async `close()`, the worker awaits that when it stops."""
+
     async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
         """Append the run's message, and then all that the agent yields, until its turn ends.
 

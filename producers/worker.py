@@ -87,6 +87,12 @@ class Worker:
                         await shift.drain()
                     finally:
                         await _cancel([*parts, *shift.tasks])
+                        await self._close_driver()
+
+    async def _close_driver(self) -> None:
+        if close := getattr(self.driver, "close", None):
+            with anyio.move_on_after(_CLOSING_SECONDS):
+                await close()
 
 
 class _Shift:
