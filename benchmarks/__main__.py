@@ -1,13 +1,14 @@
 import asyncio
 import sys
 
-from . import backlog, latency, throughput
+from . import backlog, latency, runs, throughput
 from .report import describe_machine, print_rows
 
 BENCHMARKS = {
     "throughput": throughput.measure,
     "latency": latency.measure,
     "backlog": backlog.measure,
+    "runs": runs.measure,
 }
 
 
