@@ -1,13 +1,14 @@
 """The handle: a session as it was loaded, kept up to date by the appends made through it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from ..bus.appends import Guard
 from ..schema import Conflict, Event, LeaseLost, Record, Run, SessionKey, Timestamp, views
 from ..schema.draft import Draft, draft_event
 from ..schema.head import Head
 from ..schema.merging import find_conflict
+from ..schema.record import Cursor
 from ..schema.state import is_temp
 from .client import Client
 from .connections import Connections
@@ -28,6 +29,16 @@ class Session:
         self._head = snapshot.head
         self._invocation = ""
         self._run_id: str | None = None
+
+    @classmethod
+    def at(cls, connections: Connections, key: SessionKey, cursor: str) -> Self:
+        """A handle for appending after an earlier handle's cursor, made without a read.
+
+        It starts with no state and no events, and shows only what comes after the cursor.
+        """
+        place = Cursor.parse(cursor)
+        head = Head(place.position, place.incarnation, place.seq, place.epoch)
+        return cls(connections, Snapshot(key, head, {}, {}, 0, 0, 0), [])
 
     def __repr__(self) -> str:
         return f"<Session {self.key} at seq {self.seq}>"

@@ -1,0 +1,69 @@
+"""google-adk's events as turnlog's, and back."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from google.adk.events import Event as AdkEvent
+from msgspec.structs import replace
+from pydantic_core import to_jsonable_python
+
+from ...schema import Event, InvalidInput, Record, adk_event, decode_event
+from ...schema.dialects import parse_json
+from ...schema.state import without_temp
+from ...sessions.export import is_correction
+from .building import build_event
+
+ABORTED = "INVOCATION_ABORTED"
+"""The error code of the events with which google-adk seals a cancelled turn."""
+
+_DUMP: dict[str, Any] = {"by_alias": True, "exclude_none": True}
+_DELTA: Any = {"actions": {"state_delta"}}
+
+
+def from_adk(event: AdkEvent) -> Event:
+    """The event with every field, less its `temp:` keys."""
+    if not (delta := event.actions.state_delta):
+        return decode_event(_as_json(event, None))
+    # The delta goes by itself: no `temp:` value is touched, and models in it keep their nulls.
+    rest = decode_event(_as_json(event, _DELTA))
+    return replace(rest, actions=replace(rest.actions, state_delta=storable_state(delta)))
+
+
+def to_adk(event: Event) -> AdkEvent:
+    return build_event(adk_event(event))
+
+
+def events_of(records: Iterable[Record]) -> list[AdkEvent]:
+    """The events that google-adk is shown: whole, and without an import's corrections of state."""
+    events = (record.whole_event() for record in records)
+    return [to_adk(event) for event in events if event and not is_correction(event)]
+
+
+def is_same(one: AdkEvent, other: AdkEvent) -> bool:
+    """Whether two events are equal once stored."""
+    return one.id == other.id and from_adk(one) == from_adk(other)
+
+
+def storable_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """State without its `temp:` keys. A value that has no JSON form becomes its `str`."""
+    return _jsonable(without_temp(state))
+
+
+def _as_json(event: AdkEvent, exclude: Any) -> str | dict[str, Any]:
+    try:
+        return event.model_dump_json(exclude=exclude, fallback=str, **_DUMP)
+    except ValueError:
+        # This mends a lone surrogate, and names any other fault.
+        return _jsonable(event.model_dump(exclude=exclude, **_DUMP))
+
+
+def _jsonable(value: object) -> Any:
+    try:
+        try:
+            return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+        except UnicodeEncodeError:
+            # pydantic refuses a key with a lone surrogate.
+            return parse_json(json.dumps(value, default=_jsonable))
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"A value cannot be stored as JSON: {error}") from error

@@ -1,0 +1,182 @@
+"""The session service that google-adk is given in the place of its own."""
+
+import os
+from typing import Any
+
+from google.adk.errors import StaleSessionError
+from google.adk.errors.already_exists_error import AlreadyExistsError
+from google.adk.errors.session_not_found_error import SessionNotFoundError
+from google.adk.events import Event as AdkEvent
+from google.adk.platform.uuid import new_uuid
+from google.adk.sessions import BaseSessionService
+from google.adk.sessions import Session as AdkSession
+from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
+
+from ...schema import (
+    Conflict,
+    Event,
+    InvalidInput,
+    Record,
+    SessionExists,
+    SessionKey,
+    SessionNotFound,
+)
+from ...schema.record import Cursor
+from ...schema.state import scope_of
+from ...sessions import Log, Session, connect
+from ...sessions.settings import DEFAULT_TIMEOUT
+from .events import events_of, from_adk, storable_state
+from .places import catch_up, find_cursor, key_of, session_of
+from .uri import options_of
+
+
+class TurnlogSessionService(BaseSessionService):
+    """google-adk's sessions, kept in turnlog. It takes the arguments of `connect`, or a `log`.
+
+    It connects on first use, on each event loop that it is used from. `uri` and `agents_dir` are
+    what google-adk's commands pass for a `turnlog://` URI.
+    """
+
+    def __init__(
+        self,
+        bus: str | None = None,
+        history: str | None = None,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        log: Log | None = None,
+        uri: str = "",
+        agents_dir: str | None = None,
+    ) -> None:
+        if not isinstance(bus, str | None):
+            raise InvalidInput("`bus` must be a Redis URL. Pass a Log as `log=`.")
+        if log and (bus or history or directory or uri):
+            raise InvalidInput("Give either a `log` or the servers to connect to, not both.")
+        named = options_of(uri)
+        self._owns_log = log is None
+        self.log = log or connect(
+            named.get("bus", bus),
+            named.get("history", history),
+            directory=named.get("dir", directory),
+            timeout=timeout,
+        )
+
+    async def create_session(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        state: dict[str, Any] | None = None,
+        session_id: str | None = None,
+    ) -> AdkSession:
+        key = SessionKey(app_name, user_id, session_id or new_uuid())
+        try:
+            handle = await self.log.create(key, state=storable_state(state or {}))
+        except SessionExists as error:
+            raise AlreadyExistsError(str(error)) from error
+        return session_of(handle, events_of(handle.records))
+
+    async def get_session(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        session_id: str,
+        config: GetSessionConfig | None = None,
+    ) -> AdkSession | None:
+        key = SessionKey(app_name, user_id, session_id)
+        count = config.num_recent_events if config else None
+        after = config.after_timestamp if config else None
+        hidden = 0
+        while True:
+            try:
+                asked = count and count + hidden
+                handle = await self.log.get(key, num_recent_events=asked, after=after)
+            except SessionNotFound:
+                return None
+            events = events_of(handle.records)
+            if not count or len(events) >= count or len(handle.records) != asked:
+                return session_of(handle, events[-(count or 0) :])
+            hidden += count - len(events)
+
+    async def list_sessions(
+        self, *, app_name: str, user_id: str | None = None
+    ) -> ListSessionsResponse:
+        found = await self.log.list(app_name, user_id)
+        sessions = [
+            AdkSession(
+                app_name=app_name,
+                user_id=each.key.user,
+                id=each.key.session,
+                state=each.state,
+                last_update_time=each.updated.seconds,
+            )
+            for each in sorted(found, key=lambda each: (each.updated, each.key))
+        ]
+        return ListSessionsResponse(sessions=sessions)
+
+    async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
+        await self.log.delete(SessionKey(app_name, user_id, session_id))
+
+    async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
+        state = await self.log.shared_state(app_name, user_id)
+        return {k.removeprefix("user:"): v for k, v in state.items() if scope_of(k) == "user"}
+
+    async def append_event(self, session: AdkSession, event: AdkEvent) -> AdkEvent:
+        """Append after whatever others have written meanwhile, which `session` then shows too.
+
+        Raises `StaleSessionError`, and changes nothing, if they set a session key that this event
+        sets, began a newer turn, or added content to its invocation.
+        """
+        await self.append_events(session, [event])
+        return event
+
+    async def append_events(self, session: AdkSession, events: list[AdkEvent]) -> list[AdkEvent]:
+        """As `append_event`, for all of the events or none."""
+        if not (whole := [event for event in events if not event.partial]):
+            return list(events)
+        converted = list(map(from_adk, whole))
+        # Parallel agents share one session object, and are no rivals of each other.
+        async with (await self.log.connections.client()).lock(id(session)):
+            try:
+                handle, records = await self._append(session, converted)
+            except Conflict as error:
+                raise StaleSessionError(str(error)) from error
+            except SessionNotFound as error:
+                raise SessionNotFoundError(str(error)) from error
+            own = {}
+            for record, event in zip(records, whole, strict=True):
+                own[record.seq] = event
+                if event.actions.state_delta:
+                    self._apply_temp_state(session, event)
+                    self._trim_temp_delta_state(event)
+            catch_up(session, handle.records, own)
+            session._storage_update_marker = handle.cursor
+        return list(events)
+
+    async def flush(self) -> None:
+        """Wait until Redis has the chunks that were streamed. Events are never buffered."""
+        await self.log.flush()
+
+    async def close(self) -> None:
+        """Close this event loop's connections, unless the log was given. Later use reopens them."""
+        if self._owns_log:
+            await self.log.close()
+
+    async def _append(
+        self, session: AdkSession, events: list[Event]
+    ) -> tuple[Session, list[Record]]:
+        cursor = session._storage_update_marker or await find_cursor(self.log, session)
+        handle = await self._handle(key_of(session), cursor)
+        try:
+            return handle, await handle.append_many(events)
+        except Conflict:
+            # The rival may be a shallow copy of this session, whose events it shows already.
+            shown = await find_cursor(self.log, session) if session.events else cursor
+            if not Cursor.parse(shown).is_after(Cursor.parse(cursor)):
+                raise
+        handle = await self._handle(handle.key, shown)
+        return handle, await handle.append_many(events)
+
+    async def _handle(self, key: SessionKey, cursor: str) -> Session:
+        return Session.at(self.log.connections, key, cursor)
