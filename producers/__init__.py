@@ -8,8 +8,10 @@ from .importing import (
     FileImport,
     Imported,
     Recording,
+    StoreImport,
     import_files,
     import_session,
+    import_store,
     load_recording,
 )
 from .runner import Runner
@@ -25,8 +27,10 @@ __all__ = [
     "Imported",
     "Recording",
     "Runner",
+    "StoreImport",
     "Worker",
     "import_files",
     "import_session",
+    "import_store",
     "load_recording",
 ]
