@@ -13,6 +13,9 @@ from sqlalchemy import (
     Float,
     LargeBinary,
     RowMapping,
+    Select,
+    String,
+    bindparam,
     column,
     func,
     inspect,
@@ -20,7 +23,7 @@ from sqlalchemy import (
     table,
 )
 
-from ...schema import Event, InvalidInput, SessionKey, decode_event
+from ...schema import Event, InvalidInput, decode_event
 from ...schema.dialects import parse_json
 from ...schema.dialects.values import describe
 from ...schema.draft import draft_creation
@@ -54,18 +57,25 @@ class AdkTables:
         self._layout: Literal["sqlite", "json", "pickle"]
         if "event_data" in types:
             self._layout = "sqlite" if isinstance(types.get("timestamp"), Float) else "json"
-            self._columns = [column("id"), column("invocation_id"), column("event_data")]
-            self._columns.append(column("timestamp", PreciseTimestamp))
+            columns = [column("id"), column("event_data")]
+            if self._layout == "json":
+                columns += [column("invocation_id"), column("timestamp", PreciseTimestamp)]
         elif {"actions", "content"} <= types.keys():
             self._layout = "pickle"
             # Older releases have fewer columns. The pickle is fetched as the bytes that it is.
-            self._columns = [
+            columns = [
                 column(each.name, LargeBinary if each.name == "actions" else each.type)
                 for each in v0.StorageEvent.__table__.columns
                 if each.name in types
             ]
         else:
             raise InvalidInput("It is no google-adk session store: its events have other columns.")
+        # Building a query takes longer than running it, so these are built once.
+        tie_break = column("rowid" if self._layout == "sqlite" else "id")
+        self._events = _lookup("events", _EVENT_OWNER, columns).order_by(
+            column("timestamp"), tie_break
+        )
+        self._states = {scope: _lookup(*each, [column("state")]) for scope, each in _OWNERS.items()}
 
     def count(self, connection: Connection, scope: Scope) -> int:
         name, key = _OWNERS[scope]
@@ -82,16 +92,15 @@ class AdkTables:
             return list(map(tuple, connection.execute(query)))
         # Not every database can compare whole rows, or use an index for it.
         for depth in reversed(range(len(key))):
-            beyond = query.where(*_equal(key[:depth], after), columns[depth] > after[depth])
+            same = (columns[n] == after[n] for n in range(depth))
+            beyond = query.where(*same, columns[depth] > after[depth])
             if page := list(map(tuple, connection.execute(beyond))):
                 return page
         return []
 
     def state(self, connection: Connection, scope: Scope, ids: Ids) -> dict[str, Any] | None:
         """The keys of one scope, with their prefix, or None if there is no such row."""
-        name, key = _OWNERS[scope]
-        query = select(column("state")).select_from(table(name)).where(*_equal(key, ids))
-        if (row := connection.execute(query).first()) is None:
+        if (row := connection.execute(self._states[scope], _bound(ids)).first()) is None:
             return None
         prefix = "" if scope == "session" else f"{scope}:"
         try:
@@ -100,16 +109,10 @@ class AdkTables:
         except InvalidInput as error:
             raise InvalidInput(f"The {scope} state: {error}") from error
 
-    def events(self, connection: Connection, key: SessionKey) -> Iterator[Event]:
+    def events(self, connection: Connection, ids: Ids) -> Iterator[Event]:
         """A session's events, in the order that its service gives them."""
-        query = (
-            select(*self._columns)
-            .select_from(table("events"))
-            .where(*_equal(_EVENT_OWNER, (key.app, key.user, key.session)))
-            .order_by(column("timestamp"), column("rowid" if self._layout == "sqlite" else "id"))
-        )
         # Closed at once on a bad row, since an open cursor keeps SQLite's lock.
-        with connection.execute(query) as rows:
+        with connection.execute(self._events, _bound(ids)) as rows:
             for row in rows.mappings():
                 try:
                     yield decode_event(self._event_json(row))
@@ -139,8 +142,14 @@ def _check_version(connection: Connection) -> None:
         raise InvalidInput(f"Its schema version is {version!r:.40}, and turnlog reads 0 and 1.")
 
 
-def _equal(names: tuple[str, ...], ids: Ids) -> list[ColumnElement[bool]]:
-    return [column(name) == id for name, id in zip(names, ids, strict=False)]
+def _lookup(name: str, key: tuple[str, ...], columns: list[Any]) -> "Select[*tuple[Any, ...]]":
+    """The query for the rows with the ids given by `_bound`."""
+    matches = (column(each) == bindparam(f"id{n}", type_=String) for n, each in enumerate(key))
+    return select(*columns).select_from(table(name)).where(*matches)
+
+
+def _bound(ids: Ids) -> dict[str, str]:
+    return {f"id{n}": id for n, id in enumerate(ids)}
 
 
 def _object(stored: object) -> dict[str, Any]:

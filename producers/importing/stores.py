@@ -160,7 +160,7 @@ class _Run:
         key = SessionKey(*ids)
 
         def record(connection: Connection) -> dict[str, Any] | None:
-            for event in self._tables.events(connection, key):
+            for event in self._tables.events(connection, ids):
                 recording.add(event)
             return self._tables.state(connection, "session", ids)
 
