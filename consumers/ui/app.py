@@ -1,6 +1,7 @@
 """The gateway as an ASGI app: its routes, and what every request passes through."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from starlette import routing
@@ -13,23 +14,39 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from ...sessions import Log
-from . import events, health, runs, sessions, sse
+from . import events, health, runs, sessions, sse, websocket
 from .access import Principal, check_api_key, identify
-from .call import Connected
+from .call import Call, Connected
 from .errors import ERROR_HANDLERS
 from .inputs import Query, path_ids
+from .openapi import describe_api
 from .origins import check_origin, parse_origin
 from .redaction import redact
-from .routing import Route
+from .responses import json_response
+from .routing import Route, Routes
 from .viewers import Viewers
 
-ROUTES: list[Route] = [
-    *events.routes,
-    *sse.routes,
-    *runs.routes,
-    *sessions.routes,
-    *health.routes,
-]
+ROUTES = Routes(
+    [
+        *events.routes,
+        *sse.routes,
+        *websocket.routes,
+        *runs.routes,
+        *sessions.routes,
+        *health.routes,
+    ]
+)
+
+
+@ROUTES.add("GET", "/openapi.json", needs="nothing", answer=dict[str, Any])
+async def describe_routes(_: Call) -> Response:
+    """Describe the gateway in OpenAPI 3.1."""
+    return json_response(_description())
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return describe_api(ROUTES)
 
 
 def create_app(log: Log, *, api_key: str, origins: Iterable[str] = ()) -> Starlette:

@@ -1,10 +1,11 @@
 """What a handler is given: a request that has passed its route's checks, and its caller."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Generic, TypeVar
 
+import anyio
 from starlette.requests import HTTPConnection, Request
 
 from ...schema import Conflict, Content, Event, Record, Run, RunNotFound, SessionKey
@@ -102,6 +103,13 @@ class Connected(Generic[C]):
             if not self.principal.has_key:
                 feed.batches = ([*map(redacted, batch)] async for batch in feed.batches)
             yield feed
+
+    def streaming(
+        self, scope: anyio.CancelScope, nudge: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[None]:
+        """Inside, `scope` ends with the token or the gateway, and `nudge` asks for a heartbeat."""
+        scope.deadline = anyio.current_time() + self.principal.seconds_left
+        return self.viewers.joined(scope, nudge)
 
 
 Call = Connected[Request]

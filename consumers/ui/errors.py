@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 
 from ...schema import (
@@ -21,46 +22,57 @@ from ...schema import (
     TurnlogError,
 )
 from .access import Forbidden, Unauthorized
-from .responses import error_response
+from .responses import error_response, json_response
 
 logger = logging.getLogger("turnlog")
 
-_RETRY_AFTER_SECONDS = 1
+# The caller is at fault, and is told the cause.
+_REFUSALS: dict[type, tuple[int, str]] = {
+    LimitExceeded: (413, "limit_exceeded"),
+    InvalidInput: (400, "invalid_input"),
+    ClientDisconnect: (400, "invalid_input"),
+    Unauthorized: (401, "unauthorized"),
+    Forbidden: (403, "forbidden"),
+    SessionNotFound: (404, "not_found"),
+    RunNotFound: (404, "not_found"),
+    SessionExists: (409, "exists"),
+    SessionBusy: (409, "busy"),
+    Conflict: (409, "conflict"),
+}
+_DETAILS: dict[type, tuple[str, ...]] = {SessionBusy: ("run_id",), Conflict: ("expected", "actual")}
+# The servers are at fault. The cause names addresses and paths, so only the log gets it.
+_OUTAGES: dict[type, tuple[str, str]] = {
+    OutcomeUnknown: (
+        "outcome_unknown",
+        "The write timed out and may have been stored. Events that have ids are safe to resend.",
+    ),
+    BusFull: ("full", "The log is full until its backlog has drained. Try again."),
+}
+_OTHER_OUTAGE = ("unavailable", "The log's servers cannot do this now. Try again.")
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
-def _refusal(status: int, code: str) -> Callable[..., Any]:
-    """The caller is at fault, and is told the cause."""
-
-    async def answer(_: Request, error: Exception) -> Response:
-        return error_response(status, code, str(error))
-
-    return answer
+class Error(msgspec.Struct):
+    error: str
+    message: str
 
 
-def _outage(code: str, message: str) -> Callable[..., Any]:
-    """The servers are at fault. The cause names addresses and paths, so only the log gets it."""
+def describe_error(error: Exception) -> tuple[int, dict[str, object]]:
+    """An error's status, and what its caller is told."""
+    for kind, (status, code) in _REFUSALS.items():
+        if isinstance(error, kind):
+            details = {name: getattr(error, name) for name in _DETAILS.get(kind, ())}
+            return status, {"error": code, "message": str(error), **details}
+    logger.warning("The gateway answered 503: %s", error)
+    code, message = _OUTAGES.get(type(error), _OTHER_OUTAGE)
+    return 503, {"error": code, "message": message}
 
-    async def answer(_: Request, error: Exception) -> Response:
-        logger.warning("The gateway answered 503: %s", error)
-        response = error_response(503, code, message)
-        response.headers["retry-after"] = str(_RETRY_AFTER_SECONDS)
-        return response
 
-    return answer
-
-
-async def _unauthorized(_: Request, error: Unauthorized) -> Response:
-    response = error_response(401, "unauthorized", str(error))
-    response.headers["www-authenticate"] = "Bearer"
+async def _answer(_: HTTPConnection, error: Exception) -> Response:
+    status, body = describe_error(error)
+    response = json_response(body, status)
+    response.headers.update(_HEADERS.get(status, {}))
     return response
-
-
-async def _busy(_: Request, error: SessionBusy) -> Response:
-    return error_response(409, "busy", str(error), run_id=error.run_id)
-
-
-async def _conflict(_: Request, error: Conflict) -> Response:
-    return error_response(409, "conflict", str(error), expected=error.expected, actual=error.actual)
 
 
 async def _no_route(*_: object) -> Response:
@@ -68,7 +80,7 @@ async def _no_route(*_: object) -> Response:
     return error_response(404, "no_route", message)
 
 
-async def _wrong_method(_: Request, error: HTTPException) -> Response:
+async def _wrong_method(_: HTTPConnection, error: HTTPException) -> Response:
     allowed = (error.headers or {})["Allow"]
     response = error_response(405, "method_not_allowed", f"This route takes {allowed}.")
     response.headers["allow"] = allowed
@@ -80,22 +92,8 @@ async def _fault(*_: object) -> Response:
 
 
 ERROR_HANDLERS: dict[Any, Callable[..., Any]] = {
-    InvalidInput: _refusal(400, "invalid_input"),
-    ClientDisconnect: _refusal(400, "invalid_input"),
-    Unauthorized: _unauthorized,
-    Forbidden: _refusal(403, "forbidden"),
-    RunNotFound: _refusal(404, "not_found"),
-    SessionNotFound: _refusal(404, "not_found"),
-    SessionExists: _refusal(409, "exists"),
-    SessionBusy: _busy,
-    Conflict: _conflict,
-    LimitExceeded: _refusal(413, "limit_exceeded"),
-    OutcomeUnknown: _outage(
-        "outcome_unknown",
-        "The write timed out and may have been stored. Events that have ids are safe to resend.",
-    ),
-    BusFull: _outage("full", "The log is full until its backlog has drained. Try again."),
-    TurnlogError: _outage("unavailable", "The log's servers cannot do this now. Try again."),
+    TurnlogError: _answer,
+    ClientDisconnect: _answer,
     404: _no_route,
     405: _wrong_method,
     Exception: _fault,

@@ -15,7 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ...schema import InvalidInput, Misconfigured
 from ...sessions import Log
 from .app import create_app
-from .connection import Connection
+from .connection import SEND_TIMEOUT_SECONDS, Connection, SocketConnection
+from .viewers import HEARTBEAT_SECONDS
+from .websocket import MAX_MESSAGE_BYTES
 
 _GRACE_SECONDS = 2.0
 # Longer than proxies keep an idle connection, so that they are the ones to close it.
@@ -63,7 +65,12 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             run_request,
             http=Connection,
-            ws="none",
+            ws=SocketConnection,
+            ws_max_size=MAX_MESSAGE_BYTES,
+            ws_ping_interval=HEARTBEAT_SECONDS,
+            ws_ping_timeout=2 * SEND_TIMEOUT_SECONDS,
+            # Compressing would cost memory for each socket, and time for each viewer of a frame.
+            ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,
             proxy_headers=False,
@@ -79,7 +86,8 @@ class _Server(uvicorn.Server):
         connections, requests = self.server_state.connections, self.server_state.tasks
         with anyio.move_on_after(_GRACE_SECONDS):
             for connection in connections:
-                if isinstance(connection, Connection) and connection.is_stalled_stream():
+                is_ours = isinstance(connection, Connection | SocketConnection)
+                if is_ours and connection.is_stalled_stream():
                     connection.transport.abort()
             await self.shutdown()
         for connection in list(connections):

@@ -55,9 +55,8 @@ class EventStream(Response):
             if scope["method"] != "HEAD":
                 async with anyio.create_task_group() as tasks:
                     life = tasks.cancel_scope
-                    life.deadline = anyio.current_time() + self._call.principal.seconds_left
                     tasks.start_soon(_cancel_on_disconnect, receive, life)
-                    with self._call.viewers.joined(life, feed.nudge):
+                    with self._call.streaming(life, feed.nudge):
                         await self._send_frames(feed, send)
                     life.cancel()
         await send({"type": "http.response.body"})
