@@ -1,7 +1,7 @@
 import asyncio
 import sys
 
-from . import backlog, latency, runs, throughput
+from . import adk, backlog, latency, runs, throughput
 from .report import describe_machine, print_rows
 
 BENCHMARKS = {
@@ -9,6 +9,7 @@ BENCHMARKS = {
     "latency": latency.measure,
     "backlog": backlog.measure,
     "runs": runs.measure,
+    "adk": adk.measure,
 }
 
 

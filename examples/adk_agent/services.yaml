@@ -1,0 +1,4 @@
+services:
+  - scheme: turnlog
+    type: session
+    class: turnlog.producers.adk.TurnlogSessionService
