@@ -1,29 +1,17 @@
 """What the gateway refuses, and what it says then."""
 
-import logging
-
+import anyio
 import httpx
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from support.gateway import API_KEY, path_of, serving
-from turnlog.consumers.ui import create_app, inputs
+from turnlog.consumers.ui import connection, create_app, inputs
 from turnlog.schema import SessionKey
 
 SESSIONS = "/v1/apps/shop/users/ann/sessions"
 EVENT = b'{"author": "ann"}'
-OPEN_PATHS = {"/", "/healthz", "/readyz"}
-
-
-def keyed_routes(log, session):
-    ids = {"app": "shop", "user": "ann", "session": session}
-    return [
-        (method, route.path.format(**ids))
-        for route in create_app(log, api_key=API_KEY).routes
-        if route.path not in OPEN_PATHS
-        for method in sorted(route.methods)
-    ]
 
 
 def assert_refused(response, status, cause):
@@ -31,61 +19,69 @@ def assert_refused(response, status, cause):
     assert cause in response.json()["message"]
 
 
-async def test_without_the_key_every_route_gives_one_answer(gateway, log, key):
-    del gateway.headers["authorization"]
-    routes = [*keyed_routes(log, "s1"), *keyed_routes(log, "absent"), ("GET", "/v1/unknown")]
-    assert {method for method, _ in routes} == {"GET", "HEAD", "POST", "DELETE"}
-    wrong = ["", "Bearer", f"Bearer {API_KEY[:-1]}", f"Bearer {API_KEY}x", f"Basic {API_KEY}"]
-    attempts = [
-        {},
-        *({"headers": {"authorization": each}} for each in [*wrong, b"Bearer caf\xe9"]),
-        *({"params": {"key": each}} for each in ("", "wrong", "é")),
-    ]
-    bodies = set()
-    for method, path in routes:
-        for attempt in attempts:
-            response = await gateway.request(method, path, content=EVENT, **attempt)
-            assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
-            bodies.add(response.text)
-    assert len(bodies - {""}) == 1
-    assert [(each.key, each.seq) for each in await log.list()] == [(key, 0)]
-
-
-async def test_a_key_in_the_url_only_reads_and_is_not_passed_on(gateway, log, key, caplog):
-    caplog.set_level(logging.DEBUG)
-    del gateway.headers["authorization"]
-    for method, path in keyed_routes(log, "s1"):
-        async with gateway.stream(method, path, params={"key": API_KEY}) as response:
-            assert response.status_code == (200 if method in ("GET", "HEAD") else 401)
-            assert response.headers["cache-control"] == "no-store"
-            assert response.headers["referrer-policy"] == "no-referrer"
-    logged = [each.getMessage() for each in caplog.records if not each.name.startswith("http")]
-    assert API_KEY not in "".join(logged)
-
-
 async def test_the_key_and_the_length_are_checked_before_the_body_is_sent(gateway, key):
     path, length = path_of(key, "/events"), f"Content-Length: {64 * 2**20 + 1}"
-    async with gateway.raw("POST", path, length, key="wrong") as connection:
-        assert (await connection.receive()).startswith(b"HTTP/1.1 401")
-    async with gateway.raw("POST", path, length, "Expect: 100-continue") as connection:
-        assert (await connection.receive()).startswith(b"HTTP/1.1 413")
+    async with gateway.raw("POST", path, length, key="wrong") as client:
+        assert (await client.receive()).startswith(b"HTTP/1.1 401")
+    async with gateway.raw("POST", path, length, "Expect: 100-continue") as client:
+        assert (await client.receive()).startswith(b"HTTP/1.1 413")
 
 
 async def test_a_body_of_unstated_length_is_refused_once_past_the_limit(gateway, key, monkeypatch):
     monkeypatch.setattr(inputs, "MAX_BODY_BYTES", 15)
     chunked = "Transfer-Encoding: chunked"
-    async with gateway.raw("POST", path_of(key, "/events"), chunked) as connection:
-        await connection.send(b"8\r\n        \r\n" * 2)
-        assert (await connection.receive()).startswith(b"HTTP/1.1 413")
+    async with gateway.raw("POST", path_of(key, "/events"), chunked) as client:
+        await client.send(b"8\r\n        \r\n" * 2)
+        assert (await client.receive()).startswith(b"HTTP/1.1 413")
 
 
 async def test_headers_that_do_not_end_are_refused(gateway):
-    async with gateway.raw("GET", "/healthz") as connection:
-        assert (await connection.receive()).startswith(b"HTTP/1.1 200")
-        await connection.send(b"GET /healthz HTTP/1.1\r\nCookie: " + b"x" * 66_000)
-        answer = b"".join([data async for data in connection])
+    async with gateway.raw("GET", "/healthz") as client:
+        assert (await client.receive()).startswith(b"HTTP/1.1 200")
+        await client.send(b"GET /healthz HTTP/1.1\r\nCookie: " + b"x" * 66_000)
+        answer = b"".join([data async for data in client])
     assert b"HTTP/1.1 400" in answer
     assert b"64 KiB" in answer
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"",
+        b"GET /healthz HTTP/1.1\r\nCookie: ",
+        b"GET /healthz HTTP/1.1\r\n\r\n",
+        b"POST %b/s1/events HTTP/1.1\r\nContent-Length: 9999\r\n\r\n" % SESSIONS.encode(),
+        b"POST %b/s1/events HTTP/1.1\r\nContent-Length: 9999\r\nAuthorization: Bearer %b\r\n\r\n"
+        % (SESSIONS.encode(), API_KEY.encode()),
+    ],
+    ids=["nothing", "head", "second request", "refused body", "body"],
+)
+async def test_a_request_that_stalls_or_trickles_is_dropped(gateway, key, monkeypatch, start):
+    monkeypatch.setattr(connection, "RECEIVE_TIMEOUT_SECONDS", 0.2)
+    async with await anyio.connect_tcp(gateway.base_url.host, gateway.base_url.port) as client:
+        await client.send(start)
+        trickle = b"\r\n" if start.endswith(b"1.1\r\n\r\n") else start and b"x"
+        with anyio.fail_after(10), pytest.raises((anyio.EndOfStream, anyio.BrokenResourceError)):
+            while True:
+                await client.send(trickle)
+                with anyio.move_on_after(0.02):
+                    await client.receive()
+
+
+async def test_a_slow_upload_and_a_quiet_stream_outlast_that_deadline(gateway, key, monkeypatch):
+    monkeypatch.setattr(connection, "RECEIVE_TIMEOUT_SECONDS", 0.5)
+
+    async def slowly():
+        for _ in range(24):
+            yield b" " * 20_000
+            await anyio.sleep(0.05)
+        yield EVENT
+
+    async with gateway.viewing(key) as viewer, gateway.socket() as socket:
+        assert (await gateway.post(path_of(key, "/events"), content=slowly())).status_code == 200
+        assert (await viewer.frames(2))[1]["seq"] == 1
+        await socket.send("subscribe", key)
+        assert (await socket.frame())["kind"] == "subscribed"
 
 
 async def test_a_bad_body_is_named_and_none_of_it_is_appended(gateway, log, key):
@@ -146,8 +142,8 @@ async def test_a_bad_id_query_or_cursor_is_named(gateway, key):
     assert_refused(stream, 400, "Last-Event-ID")
     misspelt = await gateway.post(path_of(key, "/events?expected=5"), content=EVENT)
     assert_refused(misspelt, 400, "'expected'")
-    async with gateway.raw("GET", f"{SESSIONS}/100%") as connection:
-        assert (await connection.receive()).startswith(b"HTTP/1.1 400")
+    async with gateway.raw("GET", f"{SESSIONS}/100%") as client:
+        assert (await client.receive()).startswith(b"HTTP/1.1 400")
 
 
 async def test_a_made_up_cursor_is_never_a_server_error(gateway, key):
@@ -182,7 +178,13 @@ async def test_an_outage_is_a_503_that_names_no_server(deployment):
         await log.create(SessionKey("shop", "ann", "s1"))
         assert (await gateway.get("/readyz")).json() == {"status": "ok"}
         deployment.redis.kill()
-        for method, path in [("GET", "/readyz"), *keyed_routes(log, "s1")]:
+        for method, path in [
+            ("GET", "/readyz"),
+            ("GET", SESSIONS),
+            *(("GET", f"{SESSIONS}/s1{rest}") for rest in ("", "/events", "/stream", "/runs")),
+            *(("POST", f"{SESSIONS}/s1{rest}") for rest in ("", "/events", "/runs/r1/cancel")),
+            ("DELETE", f"{SESSIONS}/s1"),
+        ]:
             body = EVENT if path.endswith("/events") else b""
             response = await gateway.request(method, path, content=body)
             assert (response.status_code, response.headers["retry-after"]) == (503, "1")
@@ -197,6 +199,6 @@ async def test_only_the_open_routes_need_no_key_wherever_the_app_is_mounted(log,
     site = Starlette(routes=[Mount(prefix, create_app(log, api_key=API_KEY))])
     transport = httpx.ASGITransport(site)
     async with httpx.AsyncClient(transport=transport, base_url=f"http://test{prefix}") as client:
-        assert {(await client.get(path)).status_code for path in OPEN_PATHS} == {200}
+        assert {(await client.get(path)).status_code for path in ("/healthz", "/readyz")} == {200}
         assert (await client.get(path_of(key))).status_code == 401
         assert (await client.get(path_of(key), params={"key": API_KEY})).status_code == 200

@@ -154,3 +154,22 @@ async def test_pages_never_mix_two_sessions_of_one_id(gateway, log, key):
     await log.create(key)
     await gateway.post(path, json=[said("new"), said("newer")])
     assert (await gateway.get(first["next"])).status_code == 409
+
+
+async def test_a_loaded_session_holds_the_last_events_that_fit_and_says_so(gateway, log, key):
+    async def load(**params):
+        session = (await gateway.get(path_of(key), params=params)).json()
+        return [text.strip() for text in texts(session["events"])], session["truncated"]
+
+    numbers = [str(n) for n in range(1001)]
+    await log.append_many(key, [Event.message("user", n) for n in numbers[:1000]])
+    assert await load() == (numbers[:1000], False)
+    await log.append(key, Event.message("user", numbers[-1]))
+    assert await load() == await load(num_recent_events=5000) == (numbers[1:], True)
+    assert await load(after=0) == (numbers[1:], True)
+    assert await load(num_recent_events=1000) == (numbers[1:], False)
+    assert await load(num_recent_events=2, after=0) == (numbers[-2:], False)
+    assert await load(num_recent_events=0, after=0) == ([], False)
+
+    await log.append_many(key, [Event.message("user", n.ljust(1_500_000)) for n in "abc"])
+    assert await load(num_recent_events=3) == (["b", "c"], True)

@@ -8,7 +8,7 @@ import psutil
 from msgspec.structs import replace
 
 from support.deployment import caught_up
-from support.gateway import path_of, serving
+from support.gateway import path_of, serving, text_of
 from support.waiting import eventually
 from turnlog.consumers.ui import connection, server, viewers
 from turnlog.schema import Event
@@ -17,12 +17,6 @@ from turnlog.schema import Event
 def piece(text, **fields):
     content = {"role": "model", "parts": [{"text": text}]}
     return {"id": "answer", "author": "bot", "content": content, "partial": True, **fields}
-
-
-def text_of(frames):
-    return "".join(
-        each["event"]["content"]["parts"][0]["text"] for each in frames if each["kind"] == "chunk"
-    )
 
 
 def kinds(frames):

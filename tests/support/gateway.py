@@ -3,12 +3,15 @@
 import asyncio
 import json
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import quote
 
 import anyio
 import httpx
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 
+from turnlog.consumers.tokens import make_token
 from turnlog.consumers.ui import serve_gateway
 
 API_KEY = "test-key-0123456789"
@@ -19,11 +22,26 @@ def path_of(key, rest=""):
     return f"/v1/apps/{app}/users/{user}/sessions/{session}{rest}"
 
 
+def token_for(key, *, only=False, **options):
+    """A token for the key's user or, with `only`, for just that session."""
+    return make_token(API_KEY, key.app, key.user, key.session if only else None, **options)
+
+
+def bearer(credential):
+    return {"authorization": f"Bearer {credential}"}
+
+
+def text_of(frames):
+    """The text that the chunks among the frames stream."""
+    chunks = [each["event"] for each in frames if each["kind"] == "chunk"]
+    return "".join(each["content"]["parts"][0]["text"] for each in chunks)
+
+
 class Gateway(httpx.AsyncClient):
     """An HTTP client that sends the key, with the gateway that it talks to."""
 
-    def __init__(self, url, server):
-        headers = {"authorization": f"Bearer {API_KEY}"}
+    def __init__(self, url, server=None):
+        headers = bearer(API_KEY)
         super().__init__(base_url=url, headers=headers, timeout=20, trust_env=False, verify=False)
         self._server = server
 
@@ -40,6 +58,12 @@ class Gateway(httpx.AsyncClient):
             yield Viewer(response)
 
     @asynccontextmanager
+    async def socket(self, credential=API_KEY, path="/v1/socket", **options):
+        url = self.base_url.copy_with(scheme="ws", path=path, params={"token": credential})
+        async with connect(str(url), proxy=None, max_size=None, **options) as connection:
+            yield Socket(connection)
+
+    @asynccontextmanager
     async def raw(self, method, path, *headers, key=API_KEY):
         """A socket on which a request's head has been sent, and nothing has been read."""
         lines = [f"{method} {path} HTTP/1.1", "Host: test", f"Authorization: Bearer {key}"]
@@ -50,6 +74,28 @@ class Gateway(httpx.AsyncClient):
                 connection.close()
                 await stream.send("\r\n".join([*lines, *headers, "", ""]).encode())
                 yield stream
+
+
+class Socket:
+    def __init__(self, connection):
+        self.connection = connection
+
+    async def send(self, op, key, **fields):
+        command = {"op": op, "key": [key.app, key.user, key.session], **fields}
+        await self.connection.send(json.dumps(command))
+
+    async def frame(self):
+        with anyio.fail_after(20):
+            return json.loads(await self.connection.recv())
+
+    async def frames(self, count):
+        return [await self.frame() for _ in range(count)]
+
+    async def close_code(self):
+        with anyio.fail_after(20), suppress(ConnectionClosed):
+            async for _ in self.connection:
+                pass
+        return self.connection.close_code
 
 
 class Viewer:
@@ -76,6 +122,12 @@ class Viewer:
 
     async def frames(self, count):
         return [await self.frame() for _ in range(count)]
+
+    async def frames_until(self, is_last):
+        frames = [await self.frame()]
+        while not is_last(frames[-1]):
+            frames.append(await self.frame())
+        return frames
 
     async def _read_blocks(self):
         rest = b""

@@ -1,0 +1,56 @@
+"""The OpenAPI description is valid, and true to the routes and their answers."""
+
+import jsonschema
+from openapi_spec_validator import validate
+
+from support.events import call, say
+from support.gateway import API_KEY
+from turnlog.consumers.ui import create_app
+from turnlog.consumers.ui.app import ROUTES
+from turnlog.consumers.ui.routing import SESSION
+
+BODIES = {
+    SESSION: {"state": {"plan": "free"}},
+    SESSION + "/events": [{"author": "ann"}],
+    SESSION + "/runs": {"message": "Hi", "run_id": "r1"},
+}
+
+
+async def test_the_description_is_valid_and_has_every_route_that_is_served(gateway):
+    del gateway.headers["authorization"]
+    description = (await gateway.get("/openapi.json")).json()
+    validate(description)
+    operations = {
+        (path, method.upper()): operation
+        for path, methods in description["paths"].items()
+        for method, operation in methods.items()
+    }
+    assert set(operations) == {
+        (route.path_format, method)
+        for route in create_app(None, api_key=API_KEY).routes
+        for method in getattr(route, "methods", {"GET"}) - {"HEAD"}
+    }
+    assert all(operation["summary"] for operation in operations.values())
+
+
+async def test_real_answers_and_errors_fit_their_descriptions(gateway, log, key):
+    description = (await gateway.get("/openapi.json")).json()
+    for schema in description["components"]["schemas"].values():
+        schema["additionalProperties"] = False
+    await log.append_many(key, [say("Hi", n=1), call("look", "c1")])
+    await log.submit(key, "Hi", run_id="r1")
+
+    for route in sorted(ROUTES, key=lambda route: route.method == "DELETE"):
+        if route.method == "WEBSOCKET" or isinstance(route.answer, str):
+            continue
+        responses = description["paths"][route.path][route.method.lower()]["responses"]
+        for session in ("new" if route.status == 201 else "s1", "%00"):
+            ids = {"app": "shop", "user": "ann", "session": session, "run": "r1"}
+            path, body = route.path.format(**ids), BODIES.get(route.path)
+            response = await gateway.request(route.method, path, json=body)
+            assert response.status_code == (400 if "%00" in path else route.status), route
+            described = responses.get(str(response.status_code), responses["default"])
+            assert bool(response.content) == ("content" in described)
+            if response.content:
+                schema = described["content"][response.headers["content-type"]]["schema"]
+                jsonschema.validate(response.json(), description | schema)
