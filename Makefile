@@ -51,5 +51,5 @@ $(VENV)/.package: pyproject.toml $(VENV)/.uv
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.package
-	$(INSTALL) --editable '.[adk]' --group dev
+	$(INSTALL) --editable '.[adk,postgres]' --group dev
 	@touch $@

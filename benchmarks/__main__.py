@@ -1,16 +1,22 @@
 import asyncio
 import sys
+from importlib import import_module
 
-from . import adk, backlog, latency, runs, throughput
 from .report import describe_machine, print_rows
 
-BENCHMARKS = {
-    "throughput": throughput.measure,
-    "latency": latency.measure,
-    "backlog": backlog.measure,
-    "runs": runs.measure,
-    "adk": adk.measure,
-}
+BENCHMARKS = (
+    "throughput",
+    "latency",
+    "backlog",
+    "runs",
+    "adk",
+    "fanout",
+    "protocols",
+    "replay",
+    "consumers",
+    "audit",
+    "postgres",
+)
 
 
 def main(names):
@@ -20,7 +26,7 @@ def main(names):
     rows = []
     for name in names or BENCHMARKS:
         print(f"Measuring {name}…", file=sys.stderr, flush=True)
-        rows += asyncio.run(BENCHMARKS[name]())
+        rows += asyncio.run(import_module(f".{name}", __package__).measure())
     print_rows(rows)
     return 0 if all(row.met for row in rows) else 1
 

@@ -4,7 +4,20 @@ from typing import Annotated
 
 import typer
 
-from . import health, services, tailing, tokens, transfer, viewing, working
+from . import (
+    auditing,
+    consuming,
+    health,
+    migrating,
+    retention,
+    services,
+    tailing,
+    timeline,
+    tokens,
+    transfer,
+    viewing,
+    working,
+)
 from .demo import demo
 
 app = typer.Typer(
@@ -16,7 +29,6 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(services.up)
 app.command()(services.serve)
-app.command()(services.consume)
 app.command()(working.worker)
 app.command("import")(transfer.import_)
 app.command()(transfer.export)
@@ -25,11 +37,11 @@ app.command()(viewing.show)
 app.command()(tailing.tail)
 app.command()(tokens.token)
 app.command()(health.status)
-app.command()(health.dead_letters)
-
-audit = typer.Typer(no_args_is_help=True, help="Work with the audit files.")
-audit.command()(health.verify)
-app.add_typer(audit, name="audit")
+app.add_typer(consuming.commands)
+app.add_typer(timeline.commands)
+app.add_typer(retention.commands)
+app.add_typer(migrating.commands)
+app.add_typer(auditing.audit, name="audit")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,20 +1,15 @@
-"""`status`, `dead-letters` and `audit verify`."""
+"""`status`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
-import anyio.from_thread
-import anyio.to_thread
 import msgspec
 import typer
 
-from ..sessions import DeadLetter, Status
+from ..sessions import Status
 from .failures import ExitCode
 from .options import Options, command
-from .terminal import counted, note, one_line, print_fields, print_json, progress_bar
-
-_SHOWN_CHARACTERS = 200
+from .terminal import counted, one_line, print_fields, print_json
 
 
 @command
@@ -88,67 +83,3 @@ def _advice(status: Status, required: list[str]) -> Iterator[str]:
             yield f"{waiting}. If that lasts, its workers are full. Start another."
     if status.dead_letters:
         yield "Some entries in Redis could not be read. `turnlog dead-letters` says why."
-
-
-@command
-async def dead_letters(
-    options: Options,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most N, oldest first.")] = 100,
-) -> None:
-    """List the entries in Redis that could not be read."""
-    async with options.connect() as log:
-        letters = await log.dead_letters(limit=limit)
-    if options.json:
-        print_json([{**letter._asdict(), "data": _text(letter)} for letter in letters])
-        return
-    for letter in letters:
-        where = f"partition {letter.partition}, entry {letter.entry}"
-        print(one_line(f"{where}, found by the {letter.consumer} consumer at {letter.found}"))
-        print(f"  {one_line(letter.reason)}\n  {one_line(_text(letter), _SHOWN_CHARACTERS)}")
-    if not letters:
-        note("No dead letters.")
-    elif len(letters) == limit:
-        note(f"These are the oldest {limit:,}. Raise --limit to see any more.")
-
-
-def _text(letter: DeadLetter) -> str:
-    return letter.data.decode(errors="backslashreplace")
-
-
-@command
-async def verify(
-    options: Options,
-    folder: Annotated[
-        Path | None, typer.Argument(help="Default: `audit` in the data folder.")
-    ] = None,
-) -> None:
-    """Check the audit's hash chain. It needs only the files."""
-    from ..consumers import audit
-
-    with progress_bar("Verifying") as progress:
-
-        def on_progress(done: int, total: int) -> None:
-            anyio.from_thread.check_cancelled()
-            progress(done, total)
-
-        report = await anyio.to_thread.run_sync(
-            lambda: audit.verify(folder or options.settings.audit, on_progress=on_progress)
-        )
-    checked = f"{counted(report.records, 'record')} in {counted(report.files, 'file')}"
-    if options.json:
-        print_json(report)
-    elif report.ok:
-        print(f"The audit is whole: {checked}. Its last hash is {report.head}.")
-        if report.erased:
-            print(f"The content of {counted(report.erased, 'record')} has been erased.")
-        if report.skipped:
-            print(
-                f"It lacks {counted(report.skipped, 'record')} deleted before the sink first ran."
-            )
-        if not report.end_checked:
-            print("The folder has no `head` file, so lines missing at the end would not show.")
-    else:
-        print(*(one_line(str(problem)) for problem in report.problems), sep="\n")
-        print(f"The audit is not whole; {checked} checked. Compare it with a backup.", flush=True)
-    if not report.ok:
-        raise typer.Exit(ExitCode.FAILED)

@@ -1,8 +1,8 @@
-"""`up`, `serve` and `consume`: the commands that run until they are stopped."""
+"""`up` and `serve`."""
 
 import os
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 import anyio
 import typer
@@ -64,24 +64,6 @@ async def serve(
         async with running(gateway) as url:
             announce(options, "The gateway", _gateway(url, key))
             await anyio.sleep_forever()
-
-
-@command
-async def consume(
-    options: Options,
-    consumer: Annotated[
-        Literal["session", "audit"],
-        typer.Argument(help="session keeps history and state; audit writes the audit files."),
-    ],
-) -> None:
-    """Run one consumer alone."""
-    from ..consumers import consume_audit, consume_sessions
-
-    role = {"session": consume_sessions, "audit": consume_audit}[consumer]
-    async with until_signalled(), options.connect() as log, running(partial(role, log)):
-        files = {"audit": str(options.settings.audit)} if consumer == "audit" else {}
-        announce(options, f"The {consumer} consumer", files)
-        await anyio.sleep_forever()
 
 
 def _listed(origins: list[str] | None) -> list[str]:

@@ -9,8 +9,13 @@ T = TypeVar("T")
 
 SQL = Path(__file__).parent / "sql"
 
-_, *_named = re.split(r"^-- name: (\w+)\n", (SQL / "queries.sql").read_text("utf-8"), flags=re.M)
-QUERIES = dict(zip(_named[::2], _named[1::2], strict=True))
+
+def _read_queries(file: Path) -> dict[str, str]:
+    _, *named = re.split(r"^-- name: (\w+)\n", file.read_text("utf-8"), flags=re.M)
+    return dict(zip(named[::2], named[1::2], strict=True))
+
+
+QUERIES = {name: text for file in SQL.glob("*.sql") for name, text in _read_queries(file).items()}
 
 _PARTITION_SHIFT = 48
 
@@ -26,7 +31,7 @@ def position_of(row_id: int) -> int:
 
 class Transaction(Protocol):
     def run(self, query: str, /, **parameters: Any) -> Iterable[Any]:
-        """Run a statement of queries.sql."""
+        """Run a named statement of the `sql` folder."""
         ...
 
     def run_rows(self, query: str, rows: Sequence[Sequence[Any]]) -> list[Any]:

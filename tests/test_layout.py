@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SOURCE_FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"].values()
-SHIPPED = ("*.py", "*.lua", "*.sql", "py.typed")
+SHIPPED = ("*.py", "*.lua", "*.sql", "static/*", "py.typed")
 
 WEB = ("starlette", "uvicorn", "httptools", "turnlog.consumers")
 CLI = ("typer", "click", "rich", "rattler", "turnlog.cli")

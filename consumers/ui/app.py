@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from ...sessions import Log
-from . import events, health, runs, sessions, sse, websocket
+from . import console, events, health, protocols, runs, sessions, sse, timeline, websocket
 from .access import Principal, check_api_key, identify
 from .call import Call, Connected
 from .errors import ERROR_HANDLERS
@@ -31,9 +31,12 @@ ROUTES = Routes(
         *events.routes,
         *sse.routes,
         *websocket.routes,
+        *protocols.routes,
         *runs.routes,
+        *timeline.routes,
         *sessions.routes,
         *health.routes,
+        *console.routes,
     ]
 )
 

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ...schema import Unavailable
 from .call import Call
 from .responses import json_response
-from .routing import SESSIONS, Routes
+from .routing import Routes
 
 routes = Routes()
 
@@ -16,12 +16,6 @@ _READY_WITHIN_SECONDS = 2.0
 
 class Health(msgspec.Struct):
     status: str
-
-
-@routes.add("GET", "/", needs="nothing", answer=dict[str, str])
-async def describe(_: Call) -> Response:
-    """Name the gateway, and the path of its sessions."""
-    return json_response({"name": "turnlog", "sessions": SESSIONS})
 
 
 @routes.add("GET", "/healthz", needs="nothing", answer=Health)

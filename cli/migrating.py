@@ -1,0 +1,5 @@
+"""`migrate`."""
+
+import typer
+
+commands = typer.Typer()

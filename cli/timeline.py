@@ -1,0 +1,5 @@
+"""The commands that go back in time."""
+
+import typer
+
+commands = typer.Typer()
