@@ -1,7 +1,9 @@
 """The state rules: which keys belong to whom, and how deltas fold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
+
+from msgspec import Raw
 
 from .errors import LimitExceeded
 
@@ -11,6 +13,10 @@ Scope = Literal["session", "user", "app", "artifact", "run"]
 """Who owns a value. A session's artifact versions and runs are kept as its state is."""
 
 Write = tuple[Scope, str, Any]
+
+REMOVED_JSON = b""
+REMOVED = Raw(REMOVED_JSON)
+"""What a write sets a key to in order to remove it. Null cannot serve, being a value."""
 
 
 def is_temp(key: object) -> bool:
@@ -23,6 +29,10 @@ def scope_of(key: str) -> Scope:
     return "app" if key.startswith("app:") else "session"
 
 
+def is_shared(scope: Scope) -> bool:
+    return scope == "user" or scope == "app"
+
+
 def without_temp(delta: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in delta.items() if not is_temp(key)}
 
@@ -33,6 +43,15 @@ def writes_of(state_delta: Mapping[str, Any], artifact_delta: Mapping[str, int])
         yield scope_of(key), key, value
     for name, version in artifact_delta.items():
         yield "artifact", name, version
+
+
+def removals_of(keys: Iterable[str], artifacts: Iterable[str]) -> Iterator[Write]:
+    """The writes that remove a session's own keys, and its artifacts."""
+    for key in keys:
+        if scope_of(key) == "session":
+            yield "session", key, REMOVED
+    for name in artifacts:
+        yield "artifact", name, REMOVED
 
 
 def check_state_key(key: str) -> None:
