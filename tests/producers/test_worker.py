@@ -147,6 +147,20 @@ async def test_an_agent_that_blocks_the_loop_is_not_taken_for_dead(log, start):
     assert await texts(log) == ["1 2 "]
 
 
+async def test_a_stall_of_redis_longer_than_a_lease_ends_no_run(log, deployment, start, agent):
+    worker = await start()
+    run = await begin(log, "count 1; wait go; count 1")
+    # Pausing the worker too lets the session consumer reach Redis first afterwards.
+    worker.process.send_signal(signal.SIGSTOP)
+    deployment.redis.pause()
+    await asyncio.sleep(PAST_THE_LEASE)
+    deployment.redis.resume()
+    await caught_up(log)
+    worker.process.send_signal(signal.SIGCONT)
+    agent.open("go")
+    assert (await log.wait(KEY, run.id)).status == "done"
+
+
 @pytest.mark.parametrize("script", ["say la; wait never", "deaf"])
 async def test_a_run_is_cancelled_from_another_process(log, start, script):
     await start()
