@@ -35,7 +35,7 @@ async def consume_sessions(
     client = await log.connections.client()
     reaper = client.link.spawn(reap_runs(client))
     try:
-        await ConsumerLoop(client.link, _SessionJob(client.link)).run(task_status=task_status)
+        await ConsumerLoop(client.link, SessionJob(client.link)).run(task_status=task_status)
     finally:
         reaper.cancel()
 
@@ -98,7 +98,7 @@ def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[wri
     return incoming
 
 
-class _SessionJob:
+class SessionJob:
     name = SESSION_CONSUMER
     takes_all = False
 
