@@ -22,6 +22,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """Who must have an append before it returns."""
     bus_weakness: str | None
     """Why Redis alone cannot keep an append safe, if it cannot."""
+    records: int
+    """How many records were ever appended. Its growth is the throughput."""
     lag: dict[str, int]
     """By consumer, how many records it is behind."""
     workers: dict[str, int]
@@ -69,6 +71,7 @@ async def read_status(link: Link) -> Status:
         partitions=bus.partitions,
         acknowledged_by="history" if guarantees.weakness else "bus",
         bus_weakness=guarantees.weakness,
+        records=total,
         lag={consumer: total - sum(own.values()) for consumer, own in positions.items()},
         workers={consumer: len(problems) for consumer, problems in workers.items()},
         stalls={consumer: max(problems) for consumer, problems in workers.items() if any(problems)},
