@@ -54,6 +54,16 @@ def removals_of(keys: Iterable[str], artifacts: Iterable[str]) -> Iterator[Write
         yield "artifact", name, REMOVED
 
 
+def apply_writes(state: dict[str, Any], artifacts: dict[str, int], writes: Iterable[Write]) -> None:
+    """Fold writes, given in their order, into a state and its artifacts' versions."""
+    for scope, key, value in writes:
+        values = artifacts if scope == "artifact" else state
+        if value is REMOVED:
+            values.pop(key, None)
+        else:
+            values[key] = value
+
+
 def check_state_key(key: str) -> None:
     """Keys are indexed, and PostgreSQL limits the size of an index entry."""
     if len(key) * 4 > MAX_STATE_KEY_BYTES and len(key.encode()) > MAX_STATE_KEY_BYTES:

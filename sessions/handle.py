@@ -9,7 +9,7 @@ from ..schema.draft import Draft, draft_event
 from ..schema.head import Head
 from ..schema.merging import find_conflict
 from ..schema.record import Cursor
-from ..schema.state import is_temp
+from ..schema.state import apply_writes, is_temp
 from .client import Client
 from .connections import Connections
 from .reader import Snapshot, Vanished
@@ -156,8 +156,7 @@ class Session:
 
     def _apply(self, records: Iterable[Record]) -> None:
         for record in records:
-            for scope, key, value in record.writes():
-                (self.artifacts if scope == "artifact" else self.state)[key] = value
+            apply_writes(self.state, self.artifacts, record.writes())
             if record.event:
                 self.records.append(record)
                 self.events.append(record.event)

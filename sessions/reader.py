@@ -7,17 +7,17 @@ between the two.
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
-
 from ..bus import reads as on_bus
 from ..bus.keys import partition_of
 from ..history import reads as in_history
 from ..history.database import Transaction, row_id
 from ..history.runs import read_runs
 from ..schema import Record, SessionKey, SessionNotFound, Timestamp
+from ..schema.folding import fold
 from ..schema.head import PAGE_RECORDS, Head, Span, Value
 from ..schema.record import RawRecord, decode_record
 from ..schema.run import Run, decode_run
+from ..schema.state import is_shared
 from .link import Link
 
 KEYS_A_PAGE = 500
@@ -38,6 +38,8 @@ class Snapshot(NamedTuple):
     epoch: int
     position: int
     """The partition's: the state reflects at least every record up to it."""
+    unfinished: int = 0
+    """The incarnation of a fork that has this id but not yet all its events. `head` hides it."""
 
     def span(self, first_seq: int, after: int = 0) -> Span:
         """The session's records from a seq, and after a position, up to this head."""
@@ -93,14 +95,16 @@ class Reader:
         )
         snapshots = []
         for key in keys:
-            head = _later_head(key, recent, stored)
+            head, unfinished = _later_head(key, recent, stored), 0
+            if _is_unfinished(head):
+                head, unfinished = Head(), head.incarnation
             values = []
             for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
                 for source in (stored.values, recent.values):
                     values += source.get(owner, ())
-            state, artifacts = _fold(values, head)
+            state, artifacts = fold(value for value in values if _is_of(head, value))
             place = (partition, recent.epoch, recent.position)
-            snapshots.append(Snapshot(key, head, state, artifacts, *place))
+            snapshots.append(Snapshot(key, head, state, artifacts, *place, unfinished))
         return snapshots
 
     async def runs(self, key: SessionKey, run_id: str | None) -> RunsSnapshot:
@@ -116,7 +120,7 @@ class Reader:
             return head, read_runs(tx, row_id(partition, head.incarnation), ids)
 
         head, stored = await self._history.read(read)
-        if not head.incarnation:
+        if not head.incarnation or _is_unfinished(head):
             raise SessionNotFound(key)
         runs = {}
         for _, name, version, json in sorted(stored + values, key=lambda value: value.version):
@@ -180,14 +184,10 @@ def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Store
     return head
 
 
-def _fold(values: list[Value], head: Head) -> tuple[dict[str, Any], dict[str, int]]:
-    """The latest value of each key: the session's state, and its artifacts' versions."""
-    latest: dict[tuple[bool, str], bytes] = {}
-    for scope, key, version, json in sorted(values, key=lambda value: value.version):
-        # What an earlier session of the same id left behind is older than this one's creation.
-        if scope in ("app", "user") or 0 < head.incarnation <= version:
-            latest[scope == "artifact", key] = json
-    state, artifacts = {}, {}
-    for (is_artifact, key), json in latest.items():
-        (artifacts if is_artifact else state)[key] = msgspec.json.decode(json)
-    return state, artifacts
+def _is_unfinished(head: Head) -> bool:
+    return bool(head.incarnation) and not head.updated
+
+
+def _is_of(head: Head, value: Value) -> bool:
+    """What an earlier session of the same id left behind is older than this one's creation."""
+    return is_shared(value.scope) or 0 < head.incarnation <= value.version
