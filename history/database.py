@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from ..schema import Misconfigured
+
 T = TypeVar("T")
 
 SQL = Path(__file__).parent / "sql"
@@ -29,6 +31,14 @@ def position_of(row_id: int) -> int:
     return row_id & ((1 << _PARTITION_SHIFT) - 1)
 
 
+def check_format(history: str, found: int, ours: int) -> None:
+    if found > ours:
+        raise Misconfigured(
+            f"The history at {history} has format {found}, and this turnlog reads up to {ours}. "
+            "Upgrade turnlog."
+        )
+
+
 class Transaction(Protocol):
     def run(self, query: str, /, **parameters: Any) -> Iterable[Any]:
         """Run a named statement of the `sql` folder."""
@@ -49,13 +59,19 @@ class Database(Protocol):
     """Runs functions in transactions, and puts the driver's errors in turnlog's terms."""
 
     name: str
+    format: int | None
+    """Once set, every transaction first checks that the history has not moved past it."""
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one consistent snapshot."""
         ...
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` and commit it durably. If cancelled, it still commits or rolls back whole."""
+    async def write(self, work: Callable[[Transaction], T], *, fenced: bool = False) -> T:
+        """Run `work` and commit it durably. If cancelled, it still commits or rolls back whole.
+
+        No other write runs meanwhile, except that `fenced` ones may run beside each other. Those
+        begin by advancing positions under their fences, and write shared rows in sorted order.
+        """
         ...
 
     async def close(self) -> None: ...

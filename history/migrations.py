@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..schema import InvalidInput, Misconfigured
 from ..schema.urls import without_secrets
-from .database import SQL, Database, Transaction
+from .database import SQL, Database, Transaction, check_format
 from .positions import SESSION_CONSUMER
 from .sqlite import SqliteDatabase
 
@@ -22,18 +22,33 @@ class Deployment(NamedTuple):
 
 
 def open_database(url: str) -> Database:
+    if url.startswith(("postgresql://", "postgres://")):
+        return _open_postgres(url)
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:"):
         raise InvalidInput(
-            f"{without_secrets(url)} is not a history URL such as sqlite:///turnlog.db "
+            f"{without_secrets(url)} is not a history URL such as "
+            "postgresql://user:password@host/database or sqlite:///turnlog.db "
             "(or sqlite:////var/lib/turnlog.db for an absolute path)."
         )
     return SqliteDatabase(Path(path).expanduser().absolute())
 
 
+def _open_postgres(url: str) -> Database:
+    try:
+        from .postgres import PostgresDatabase
+    except ImportError as error:
+        raise Misconfigured(
+            "A PostgreSQL history needs psycopg. Install it with: pip install 'turnlog[postgres]'"
+        ) from error
+    return PostgresDatabase(url)
+
+
 async def read_deployment(database: Database) -> Deployment | None:
     """The history's deployment, or None if it is new. Refuses a format newer than ours."""
-    return await database.read(lambda transaction: _read_deployment(transaction, database.name))
+    found = await database.read(lambda transaction: _read_deployment(transaction, database.name))
+    database.format = len(MIGRATIONS) if found else None
+    return found
 
 
 async def migrate(database: Database, *, partitions: int) -> Deployment:
@@ -53,7 +68,9 @@ async def migrate(database: Database, *, partitions: int) -> Deployment:
         transaction.run_rows("add_consumer", [(SESSION_CONSUMER, p) for p in range(partitions)])
         return deployment
 
-    return await database.write(work)
+    migrated = await database.write(work)
+    database.format = migrated.format
+    return migrated
 
 
 def _read_deployment(transaction: Transaction, name: str) -> Deployment | None:
@@ -61,9 +78,5 @@ def _read_deployment(transaction: Transaction, name: str) -> Deployment | None:
         return None
     [row] = transaction.run("deployment")
     deployment = Deployment(*row)
-    if deployment.format > len(MIGRATIONS):
-        raise Misconfigured(
-            f"The history at {name} has format {deployment.format}, and this turnlog reads up to "
-            f"{len(MIGRATIONS)}. Upgrade turnlog."
-        )
+    check_format(name, deployment.format, len(MIGRATIONS))
     return deployment

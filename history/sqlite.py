@@ -6,20 +6,20 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from string import Template
 from typing import Any, TypeVar
 
 from ..schema import Misconfigured, TurnlogError, Unavailable
-from .database import QUERIES, Transaction
+from .database import QUERIES, Transaction, check_format
 
 T = TypeVar("T")
 
 BUSY_TIMEOUT = 5.0
 
-_TYPES = {"id": "INTEGER", "bytes": "BLOB", "text": "TEXT"}
+_DIALECT = {"id": "INTEGER", "bytes": "BLOB", "text": "TEXT", "digest": ""}
 _ROWS_A_STATEMENT = 128
 _WRITER_PRAGMAS = (
     # Redis is trimmed after a commit, so the commit must outlive a power cut.
@@ -36,7 +36,7 @@ class _Transaction:
         self._execute = connection.execute
 
     def run(self, query: str, /, **parameters: Any) -> Iterable[Any]:
-        return self._execute(QUERIES[query], parameters)
+        return self._execute(_statement(query), parameters)
 
     def run_rows(self, query: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
         found = []
@@ -48,7 +48,7 @@ class _Transaction:
 
     def run_script(self, script: str) -> None:
         # `executescript` would commit first.
-        for statement in Template(script).substitute(_TYPES).split(";\n"):
+        for statement in Template(script).substitute(_DIALECT).split(";\n"):
             self._execute(statement)
 
     def has_table(self, name: str) -> bool:
@@ -64,6 +64,7 @@ class SqliteDatabase:
 
     def __init__(self, path: Path) -> None:
         self.name = f"sqlite:///{path}"
+        self.format: int | None = None
         self._path = path
         self._thread = ThreadPoolExecutor(1, "turnlog-history")
         self._reader: sqlite3.Connection | None = None
@@ -76,12 +77,12 @@ class SqliteDatabase:
             if self._reader is None:
                 # A history that does not exist yet is an empty one, and reading must not make it.
                 with closing(self._connect(":memory:")) as empty:
-                    return _transact(empty, "BEGIN", work)
-            return _transact(self._reader, "BEGIN", work)
+                    return self._transact(empty, "BEGIN", work)
+            return self._transact(self._reader, "BEGIN", work)
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
+    async def write(self, work: Callable[[Transaction], T], *, fenced: bool = False) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, work)
 
     async def close(self) -> None:
@@ -94,9 +95,19 @@ class SqliteDatabase:
         try:
             self._writer = self._writer or self._connect_writer()
             # A deferred transaction that is overtaken fails at once instead of waiting.
-            return _transact(self._writer, "BEGIN IMMEDIATE", work)
+            return self._transact(self._writer, "BEGIN IMMEDIATE", work)
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
+
+    def _transact(
+        self, connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]
+    ) -> T:
+        connection.execute(begin)
+        with connection:
+            if self.format:
+                [(found,)] = connection.execute(QUERIES["format"])
+                check_format(self.name, found, self.format)
+            return work(_Transaction(connection))
 
     def _close_writer(self) -> None:
         if self._writer:
@@ -129,13 +140,12 @@ class SqliteDatabase:
         return Unavailable(f"Cannot use the history at {self.name}: {error}")
 
 
-def _transact(connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]) -> T:
-    connection.execute(begin)
-    with connection:
-        return work(_Transaction(connection))
+@cache
+def _statement(query: str) -> str:
+    return Template(QUERIES[query]).safe_substitute(_DIALECT)
 
 
 @lru_cache(maxsize=1024)
 def _with_rows(query: str, rows: int, columns: int) -> str:
     row = f"({','.join('?' * columns)})"
-    return QUERIES[query].replace("$rows", ",".join([row] * rows))
+    return _statement(query).replace("$rows", ",".join([row] * rows))

@@ -1,8 +1,13 @@
 -- Every statement, in SQL that SQLite and PostgreSQL share.
 -- `:name` is a parameter. `$rows` is a list of rows, whose columns are column1, column2, …
+-- `$digest(x)` is as in the migrations. `-- paged`, as a statement's first line, says that its
+-- caller stops reading once the column `data` has filled a page.
 
 -- name: deployment
 SELECT id, format, partitions FROM turnlog_deployment
+
+-- name: format
+SELECT format FROM turnlog_deployment
 
 -- name: create_deployment
 INSERT INTO turnlog_deployment (id, format, partitions) VALUES (:id, :format, :partitions)
@@ -37,7 +42,7 @@ WHERE consumer = :consumer AND partition = :partition AND fence = :fence
 RETURNING position
 
 -- name: positions
-SELECT consumer, partition, position FROM turnlog_positions
+SELECT consumer, partition, position FROM turnlog_positions ORDER BY consumer, partition
 
 -- name: consumer_positions
 SELECT partition, position FROM turnlog_positions WHERE consumer = :consumer
@@ -80,6 +85,7 @@ INSERT INTO turnlog_records (id, session_id, seq, epoch, kind, latest, fingerpri
 VALUES $rows
 
 -- name: session_records
+-- paged
 -- The unary plus keeps SQLite on the session's index, off the partition's range of ids.
 SELECT data FROM turnlog_records
 WHERE session_id = :session_id AND seq >= :first_seq
@@ -87,6 +93,7 @@ WHERE session_id = :session_id AND seq >= :first_seq
 ORDER BY seq, id LIMIT :limit
 
 -- name: partition_records
+-- paged
 SELECT data FROM turnlog_records WHERE id > :after AND id <= :upto ORDER BY id LIMIT :limit
 
 -- name: record_epoch
@@ -95,6 +102,7 @@ SELECT epoch FROM turnlog_records WHERE id = :id
 -- name: fingerprints
 SELECT seq, fingerprints FROM turnlog_records
 WHERE session_id = :session_id AND seq > :after_seq AND fingerprints <> ''
+ORDER BY seq
 
 -- name: last_seq_before
 -- `latest` only grows with seq, so this walks back no further than the answer.
@@ -111,7 +119,7 @@ WHERE app = wanted.column1 AND user_id = wanted.column2 AND session_id = wanted.
 -- Partitions are applied in any order, so an `app:` key can arrive after a later write of it.
 INSERT INTO turnlog_state (app, user_id, session_id, scope, key, version, value)
 VALUES $rows
-ON CONFLICT (app, user_id, session_id, scope, key) DO UPDATE SET
+ON CONFLICT (app, user_id, session_id, scope, $digest(key)) DO UPDATE SET
     version = excluded.version, value = excluded.value
 WHERE excluded.version > turnlog_state.version
 

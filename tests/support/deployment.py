@@ -16,12 +16,14 @@ from turnlog.sessions import connect
 
 
 class Deployment:
-    def __init__(self, redis_server, directory):
+    def __init__(self, redis_server, directory, database=None):
+        """`database` is a PostgreSQL one for the history. Without it, that is a SQLite file."""
+        self.database = database
         self.redis = redis_server
         self.bus = redis_server.url
         self.directory = directory
         self.history_file = directory / "history.db"
-        self.history = f"sqlite:///{self.history_file}"
+        self.history = database.url if database else f"sqlite:///{self.history_file}"
         self.env = {
             **os.environ,
             "TURNLOG_BUS": redis_server.url,
@@ -75,6 +77,8 @@ class Deployment:
         return self.python("-m", "turnlog.cli", *args, **options)
 
     def sql(self, statement, *parameters):
+        if self.database:
+            return self.database.sql(statement, *parameters)
         with closing(sqlite3.connect(self.history_file, timeout=30)) as history, history:
             return history.execute(statement, parameters).fetchall()
 

@@ -1,4 +1,5 @@
--- $id, $bytes and $text stand for each database's own type.
+-- $id, $bytes and $text stand for each database's own type. $digest(x) stands for bytes of any
+-- length in an index: their hash in PostgreSQL, whose index rows are short, and x in SQLite.
 
 -- One row. `format` is the number of the last migration applied.
 CREATE TABLE turnlog_deployment (
@@ -63,9 +64,10 @@ CREATE TABLE turnlog_state (
     scope $text NOT NULL,
     key $bytes NOT NULL,
     version BIGINT NOT NULL,
-    value $bytes NOT NULL,
-    PRIMARY KEY (app, user_id, session_id, scope, key)
+    value $bytes NOT NULL
 );
+CREATE UNIQUE INDEX turnlog_state_key
+    ON turnlog_state (app, user_id, session_id, scope, $digest(key));
 
 -- Each run as of its last record, whose position is `version`.
 CREATE TABLE turnlog_runs (
