@@ -1,17 +1,20 @@
-"""From `MODULE:AGENT` to something that a worker can drive."""
+"""From `MODULE:NAME` to the user's object, and from an agent to its driver."""
 
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from ..schema import InvalidInput
 from .driver import Driver
 from .failures import describe
 from .runner import AgentDriver
+
+T = TypeVar("T")
 
 
 def driver_for(agent: Any) -> Driver:
@@ -24,15 +27,20 @@ def driver_for(agent: Any) -> Driver:
 
 
 def load_driver(target: str) -> Driver:
-    """The driver for `MODULE:AGENT` or `FILE.py:AGENT`, as seen from the current folder."""
+    return load(target, "agent", driver_for)
+
+
+def load(target: str, role: str, adapt: Callable[[Any], T]) -> T:
+    """What `adapt` makes of `MODULE:NAME` or `FILE.py:NAME`, as seen from the current folder."""
     source, _, name = target.rpartition(":")
     if not (source and name):
-        raise InvalidInput(f"Name the agent as MODULE:AGENT or FILE.py:AGENT, not as {target!r}.")
+        what = role.upper()
+        raise InvalidInput(f"Name the {role} as MODULE:{what} or FILE.py:{what}, not {target!r}.")
     try:
         sys.path.insert(0, str(Path.cwd()))
         is_file = source.endswith(".py")
         module = _import_file(Path(source)) if is_file else importlib.import_module(source)
-        return driver_for(attrgetter(name)(module))
+        return adapt(attrgetter(name)(module))
     except (Exception, SystemExit) as error:
         raise InvalidInput(f"Could not load {target}. {_cause(error)}") from error
 

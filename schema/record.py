@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -71,6 +72,12 @@ class _Placed(Model, frozen=True, kw_only=True):
     """Orders the chunks that follow one record."""
     appended_us: int = 0
     """When Redis took the record, in microseconds since 1970."""
+
+    @property
+    def id(self) -> str:
+        """Names this record among all others. It is the same on every delivery and in a replay."""
+        name = encode((self.key, self.cursor, self.appended_us))
+        return blake2b(name, digest_size=16).hexdigest()
 
     @property
     def cursor(self) -> str:
