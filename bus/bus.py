@@ -1,28 +1,34 @@
-"""The bus: one deployment's partitions on a Redis server."""
+"""The bus: one deployment's partitions on Redis."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from ..schema import LeaseLost, Misconfigured, SessionKey, Unavailable
 from ..schema.head import HistoryEnd
+from .blocking import BlockedReads
+from .errors import Refusal
 from .keys import RUN_LEASE_MS, SessionKeys, partition_keys, run_name, session_keys
-from .server import Refusal, Server
+from .server import Server, together
 
 _MAX_RECOVERIES = 5
-
+_PARTITIONS_ASKED = 16
 
 BeginEpoch = Callable[[int], Awaitable[HistoryEnd]]
 """Fences a partition's session consumer, and says where its history ends."""
 
 
 async def deployment_on(server: Server) -> str | None:
-    """The deployment that has used this Redis, if any. Recovery starts at partition 0."""
-    deployment = await server.command("HGET", partition_keys(0).meta, "deployment")
-    return deployment and deployment.decode()
+    """The deployment that has used this Redis, if any.
+
+    Recovery starts at partition 0, but a Cluster may have lost that one and kept others.
+    """
+    metas = [partition_keys(p).meta for p in range(_PARTITIONS_ASKED if server.is_cluster else 1)]
+    found = await together(server.command("HGET", meta, "deployment") for meta in metas)
+    return next((deployment.decode() for deployment in found if deployment), None)
 
 
 def foreign_bus(server: Server) -> Misconfigured:
@@ -44,6 +50,7 @@ class Bus:
     ) -> None:
         self.server = server
         self.partitions = partitions
+        self.blocked_reads = BlockedReads(server)
         self._deployment = deployment
         self._begin_epoch = begin_epoch
         self._recovering = asyncio.Lock()
@@ -51,6 +58,40 @@ class Bus:
 
     def keys(self, key: SessionKey) -> SessionKeys:
         return session_keys(self.partitions, key)
+
+    async def close(self) -> None:
+        await self.blocked_reads.close()
+        await self.server.close()
+
+    def group_of(self, partition: int) -> int:
+        """The first of the partitions that may share a command with this one.
+
+        On one server they all may. On a Cluster each has a slot of its own.
+        """
+        return partition if self.server.is_cluster else 0
+
+    def split(self, partitions: Iterable[int]) -> list[list[int]]:
+        """The partitions, in groups that one command may name."""
+        groups: dict[int, list[int]] = {}
+        for partition in partitions:
+            groups.setdefault(self.group_of(partition), []).append(partition)
+        return list(groups.values())
+
+    async def run_each(
+        self, script: str, parts: Mapping[int, tuple[Sequence[str], Sequence[Any]]], *common: Any
+    ) -> dict[int, Any]:
+        """Run a script that takes keys and arguments for each partition, and replies for each.
+
+        On a Cluster it may fail for some partitions, having run for others.
+        """
+
+        async def run(group: list[int]) -> Iterable[tuple[int, Any]]:
+            keys = [key for partition in group for key in parts[partition][0]]
+            args = [arg for partition in group for arg in parts[partition][1]]
+            return zip(group, await self.run(script, keys, *common, *args), strict=True)
+
+        replies = await together(map(run, self.split(parts))) if parts else ()
+        return {partition: reply for each in replies for partition, reply in each}
 
     async def run(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
         for _ in range(_MAX_RECOVERIES):
@@ -72,10 +113,20 @@ class Bus:
                 end = await self._begin_epoch(partition)
                 fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active, *keys.runs[:3]]
                 args = (ticket, end.epoch, end.position, end.mark, RUN_LEASE_MS, _index_of(end))
-                stale = await self._run_once("finish_recovery", fixed, *args)
+                args += (int(self.server.is_cluster),)
+                stale = await self._strays(partition)
+                stale = await self._run_once("finish_recovery", fixed + stale, *args)
                 while stale:
                     stale = await self._run_once("finish_recovery", fixed + stale, *args)
         self._recoveries += 1
+
+    async def _strays(self, partition: int) -> list[Any]:
+        """A Cluster's heads and overlays, which may have outlived the list of them."""
+        if not self.server.is_cluster:
+            return []
+        keys = partition_keys(partition)
+        prefixes = (keys.head().encode(), keys.overlay().encode())
+        return [key for key in await self.server.keys_beside(keys.meta) if key.startswith(prefixes)]
 
     async def _run_once(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
         try:

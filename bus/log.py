@@ -1,13 +1,13 @@
 """The partitions' streams: reading them, recording history's progress, and trimming."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..schema.draft import REPEAT_WINDOW
+from .blocking import After
 from .bus import Bus
-from .keys import partition_keys
+from .keys import PartitionKeys, partition_keys
 
-BLOCK_MS = 1000
 READ_BYTES = 2 * 1024 * 1024
 
 
@@ -54,12 +54,10 @@ class Read(NamedTuple):
 
 async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
     """What follows each place, up to about `READ_BYTES`, spent on the first partitions first."""
-    keys = [key for partition in places for key in partition_keys(partition)[:2]]
-    args = [field for place in places.values() for field in place]
+    parts = {each: (partition_keys(each)[:2], place) for each, place in places.items()}
+    budget = READ_BYTES // max(1, len(bus.split(places)))
     read = Read({}, {})
-    for partition, reply in zip(
-        places, await bus.run("read_log", keys, READ_BYTES, *args), strict=True
-    ):
+    for partition, reply in (await bus.run_each("read_log", parts, budget)).items():
         if len(reply) == 2:
             read.lost[partition] = Place(reply[0], reply[1].decode())
         elif reply:
@@ -69,24 +67,34 @@ async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
 
 
 async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> bool:
-    """Block until an entry follows one of the places, or for `BLOCK_MS`. Says which."""
-    after = {partition_keys(partition).log: place.entry for partition, place in places.items()}
-    return bool(await block_on(bus, after))
+    """Block until an entry follows one of the places, or for a second. Says which."""
+    entries = {partition: place.entry for partition, place in places.items()}
+    return bool(await bus.blocked_reads.wait(streams_after(bus, lambda keys: keys.log, entries)))
 
 
 async def wait_for_progress(bus: Bus, known: Mapping[int, Progress] | None) -> dict[int, Progress]:
-    """Block until history has moved on from what is known, or for `BLOCK_MS`."""
+    """Block until history has moved on from what is known, or for a second.
+
+    With nothing known, this says at once where every partition stands.
+    """
     partitions = {partition_keys(each).progress: each for each in range(bus.partitions)}
-    after = {stream: known[each].entry if known else "0" for stream, each in partitions.items()}
+    entries = {each: known[each].entry if known else "0" for each in partitions.values()}
+    read = bus.blocked_reads.wait if known else bus.blocked_reads.read
+    news = await read(streams_after(bus, lambda keys: keys.progress, entries))
     return {
         partitions[stream.decode()]: Progress(*map(int, fields[1::2]), entry=entry.decode())
-        for stream, [(entry, fields)] in await block_on(bus, after)
+        for stream, [(entry, fields)] in news
     }
 
 
-async def block_on(bus: Bus, after: Mapping[str, str]) -> list:
-    command = ("XREAD", "COUNT", 1, "BLOCK", BLOCK_MS, "STREAMS", *after, *after.values())
-    return await bus.server.command(*command) or []
+def streams_after(
+    bus: Bus, stream: Callable[[PartitionKeys], str], entries: Mapping[int, str]
+) -> list[After]:
+    """One stream of each partition with its last entry seen, in groups that `XREAD` may name."""
+    return [
+        tuple((stream(partition_keys(each)), entries[each]) for each in group)
+        for group in bus.split(entries)
+    ]
 
 
 async def checkpoint(bus: Bus, ends: Mapping[int, tuple[int, str]]) -> dict[int, Place]:
@@ -94,13 +102,10 @@ async def checkpoint(bus: Bus, ends: Mapping[int, tuple[int, str]]) -> dict[int,
 
     Raises `LeaseLost` if a stream does not go on from there.
     """
-    names = map(partition_keys, ends)
-    keys = [key for each in names for key in (each.meta, each.log, each.progress)]
-    replies = await bus.run("checkpoint", keys, *(field for end in ends.values() for field in end))
-    return {
-        partition: Place(epoch, entry.decode())
-        for partition, (epoch, entry) in zip(ends, replies, strict=True)
-    }
+    names = {each: partition_keys(each) for each in ends}
+    parts = {each: ((k.meta, k.log, k.progress), ends[each]) for each, k in names.items()}
+    replies = await bus.run_each("checkpoint", parts)
+    return {each: Place(epoch, entry.decode()) for each, (epoch, entry) in replies.items()}
 
 
 async def free_applied(bus: Bus, through: Mapping[int, Place], *, idle_ms: int) -> None:
@@ -108,10 +113,9 @@ async def free_applied(bus: Bus, through: Mapping[int, Place], *, idle_ms: int) 
 
     A key goes when two sweeps, `idle_ms` apart, find it unchanged.
     """
-    partitions = list(map(partition_keys, through))
-    keys = [key for each in partitions for key in (each.meta, each.log, each.due)]
-    places = [field for place in through.values() for field in place]
-    for each, idle in zip(partitions, await bus.run("trim", keys, idle_ms, *places), strict=True):
+    parts = {each: (partition_keys(each)[:3], place) for each, place in through.items()}
+    for partition, idle in (await bus.run_each("trim", parts, idle_ms)).items():
+        each = partition_keys(partition)
         due: list[bytes] = []
         while idle:
             fixed = [each.meta, each.due, each.active]

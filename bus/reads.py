@@ -55,9 +55,14 @@ async def read_recent(
     owners = list(owners)
     overlays = [names.overlay(*owner) for owner in owners]
     own = len(owners)
-    # `app:` keys wait in the partition of whichever session wrote them.
+    # `app:` keys wait in the partition of whichever session wrote them. Those of other groups
+    # are not needed: a Cluster acknowledges nothing that history lacks.
     for owner in [owner for owner in owners if len(owner) == 1]:
-        others = [other for other in range(bus.partitions) if other != partition]
+        others = [
+            other
+            for other in range(bus.partitions)
+            if other != partition and bus.group_of(other) == bus.group_of(partition)
+        ]
         overlays += [partition_keys(other).overlay(*owner) for other in others]
         owners += [owner] * len(others)
     epoch, position, applied, lasts, hashes = await bus.run(

@@ -1,13 +1,16 @@
 """How workers find runs and hold them. The log is the truth: this is an index of its open runs."""
 
+import random
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from ..schema import SessionKey
 from .bus import Bus
 from .keys import RUN_LEASE_MS, SEPARATOR, partition_keys, run_name
-from .log import block_on
+from .log import streams_after
+from .server import together
 
 
 class RunKey(NamedTuple):
@@ -27,19 +30,33 @@ async def claim_runs(
     bus: Bus, count: int, apps: Collection[str]
 ) -> tuple[list[SessionKey], list[RunKey]]:
     """Reserve up to `count` sessions whose next run can start; and learn which runs must stop."""
-    partitions = map(partition_keys, range(bus.partitions))
-    keys = [key for each in partitions for key in (each.meta, each.runs.queued, each.runs.stopping)]
-    reserved, stopping = await bus.run("claim_runs", keys, count, RUN_LEASE_MS, *apps)
+    groups = bus.split(range(bus.partitions))
+    reserved, stopping = [], []
+    # One by one, so as to reserve no more than is wanted; in any order, so that none starves.
+    for group in random.sample(groups, len(groups)):
+        names = map(partition_keys, group)
+        keys = [key for each in names for key in (each.meta, each.runs.queued, each.runs.stopping)]
+        found = await bus.run("claim_runs", keys, count - len(reserved), RUN_LEASE_MS, *apps)
+        reserved += found[0]
+        stopping += found[1]
     return list(map(_session, reserved)), _runs(stopping)
 
 
 async def renew_runs(bus: Bus, held: Iterable[RunKey]) -> tuple[list[RunKey], list[RunKey]]:
     """Extend leases. Returns those of `held` that have ended, and runs whose lease has run out."""
-    partitions = map(partition_keys, range(bus.partitions))
-    keys = [key for each in partitions for key in (each.meta, each.runs.running)]
-    args = [arg for run in held for arg in (bus.keys(run.session).partition, run_name(*run))]
-    ended, expired = await bus.run("renew_runs", keys, RUN_LEASE_MS, *args)
-    return _runs(ended), _runs(expired)
+    names: dict[int, list[str]] = {each: [] for each in range(bus.partitions)}
+    for run in held:
+        names[bus.keys(run.session).partition].append(run_name(*run))
+
+    async def renew(group: list[int]) -> list[list[bytes]]:
+        keys = [
+            key for each in map(partition_keys, group) for key in (each.meta, each.runs.running)
+        ]
+        args = [arg for n, each in enumerate(group) for name in names[each] for arg in (n, name)]
+        return await bus.run("renew_runs", keys, RUN_LEASE_MS, *args)
+
+    ended, expired = zip(*await together(map(renew, bus.split(names))), strict=True)
+    return _runs(chain(*ended)), _runs(chain(*expired))
 
 
 async def forget_run(bus: Bus, run: RunKey) -> None:
@@ -51,8 +68,12 @@ async def forget_run(bus: Bus, run: RunKey) -> None:
 
 async def wait_for_runs(bus: Bus, seen: dict[str, str]) -> dict[str, str]:
     """Block until a run can start or must stop, or for a second. Pass back what is returned."""
-    after = {partition_keys(each).runs.signal: "0" for each in range(bus.partitions)} | seen
-    news = {stream.decode(): entry.decode() for stream, [(entry, _)] in await block_on(bus, after)}
+    entries = {p: seen.get(partition_keys(p).runs.signal, "0") for p in range(bus.partitions)}
+    after = streams_after(bus, lambda keys: keys.runs.signal, entries)
+    found = (not seen and await bus.blocked_reads.read(after)) or await bus.blocked_reads.wait(
+        after
+    )
+    news = {stream.decode(): entry.decode() for stream, [(entry, _)] in found}
     # Silence may mean that another Redis, whose entry ids are lower, has taken over.
     return seen | news if news else {}
 

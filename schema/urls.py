@@ -10,6 +10,5 @@ def without_secrets(url: str) -> str:
     """The URL without its user, password and query, which may carry a password too."""
     if url.startswith(("unix:///", "sqlite:///")):
         return url.partition("?")[0]
-    if re.search(r"[?&]password=", url):
-        url = re.split(r"[?&]password=", url)[0]
+    url = re.split(r"[?&]\w*password=", url)[0]
     return _CREDENTIALS.sub(r"\1", url).partition("?")[0]

@@ -10,7 +10,8 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from ..bus.bus import Bus, deployment_on, foreign_bus
-from ..bus.server import Guarantees, Server
+from ..bus.guarantees import Guarantees
+from ..bus.server import Server
 from ..history import migrations, positions
 from ..history.database import Database
 from ..schema import Unavailable
@@ -29,6 +30,7 @@ class Link:
         self.history = history
         self._guarantees = known
         self._asked = time.monotonic()
+        self._asking = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
@@ -58,7 +60,7 @@ class Link:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.bus.server.close()
+        await self.bus.close()
         await self.history.close()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -71,8 +73,10 @@ class Link:
     async def guarantees(self, *, fresh: bool = False) -> Guarantees:
         """What Redis guarantees, as of a few seconds ago at most: its settings can change."""
         if fresh or time.monotonic() - self._asked > _GUARANTEES_TTL:
-            self._guarantees = await self.bus.server.guarantees()
-            self._asked = time.monotonic()
+            async with self._asking:
+                if fresh or time.monotonic() - self._asked > _GUARANTEES_TTL:
+                    self._guarantees = await self.bus.server.guarantees()
+                    self._asked = time.monotonic()
         return self._guarantees
 
 

@@ -9,6 +9,7 @@ from ..schema import OutcomeUnknown, TurnlogError
 from .link import Link
 
 _RETRY_PAUSE = 0.2
+_AFRESH_SECONDS = 0.9
 
 
 class ProgressWatcher:
@@ -42,15 +43,16 @@ class ProgressWatcher:
             await self.wait()
 
     async def _watch(self) -> None:
-        afresh = True
+        refreshed = float("-inf")
         while True:
+            # Another Redis may have taken over, whose entry ids are lower than the ones known.
+            if afresh := time.monotonic() - refreshed > _AFRESH_SECONDS:
+                refreshed = time.monotonic()
             try:
                 news = await wait_for_progress(self._link.bus, None if afresh else self._known)
             except TurnlogError:
-                news = {}
+                news, refreshed = {}, float("-inf")
                 await asyncio.sleep(_RETRY_PAUSE)
-            # Silence may mean that another Redis, whose entry ids are lower, has taken over.
-            afresh = not news
             self._known |= news
             woken, self._news = self._news, asyncio.Event()
             woken.set()

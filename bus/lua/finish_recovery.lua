@@ -2,10 +2,14 @@
 -- Keeps a partition's stream if it goes on from where history ends, and otherwise empties the
 -- partition so that it starts again from history. Either way a new epoch begins.
 --
+-- A Cluster moves a partition key by key, so a failover may leave any part of it. There it is always
+-- emptied, which loses nothing that was acknowledged.
+--
 -- KEYS     meta, log, progress, due, active, queued, running, stopping, then keys to delete, from
 --          the last reply
 -- ARGV     2 ticket, 3 epoch, 4 history's position, 5 history's mark, 6 a run's lease in
---          milliseconds, 7 MessagePack: history's {sessions that can start, running, stopping}
+--          milliseconds, 7 MessagePack: history's {sessions that can start, running, stopping},
+--          8 '1' on a Cluster
 -- Returns  keys to delete in another call; none when done, or when the ticket is out of date
 
 local meta, log, progress, due, active, queued, running, stopping = unpack(KEYS, 1, 8)
@@ -18,7 +22,7 @@ if (tonumber(redis.call('HGET', meta, 'applied')) or 0) > tonumber(position) the
   return redis.error_reply('AHEAD ' .. meta)
 end
 
-if not continues(meta, log, mark) then
+if ARGV[8] == '1' or not continues(meta, log, mark) then
   redis.call('XTRIM', log, 'MAXLEN', 0)
   redis.call('HDEL', meta, 'mark')
   for i = 9, #KEYS do

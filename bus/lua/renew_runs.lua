@@ -2,7 +2,8 @@
 -- Extends the leases of running runs, and finds those whose lease has run out.
 --
 -- KEYS     meta and running of each partition
--- ARGV     2 the lease in milliseconds, then the partition and name of each run to renew
+-- ARGV     2 the lease in milliseconds, then for each run to renew: which of the partitions it is
+--          in, counting from 0, and its name
 -- Returns  {those of the runs given that have ended, some runs whose lease has run out}
 
 local life, now_ms = current_life(), math.floor(now_us() / 1000)
