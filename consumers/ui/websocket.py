@@ -8,7 +8,7 @@ import anyio.lowlevel
 import msgspec
 from anyio.abc import TaskStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocket
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ...schema import InvalidInput, LimitExceeded, SessionKey, TurnlogError
 from ...schema.codec import encode
@@ -23,6 +23,8 @@ MAX_SUBSCRIPTIONS = 100
 
 _SERVICE_RESTART = 1012
 _TOKEN_EXPIRED = 4401
+# What a send raises once the client has gone, and once the server has closed the socket itself.
+_GONE = (WebSocketDisconnect, OSError, RuntimeError)
 
 
 class Command(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,8 +50,7 @@ class _Socket:
 
     async def __call__(self, _: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        # ASGI servers raise an OSError for a send to a client that has gone.
-        with suppress(OSError):
+        with suppress(*_GONE):
             await receive()
             await send({"type": "websocket.accept"})
             async with anyio.create_task_group() as self._tasks:
@@ -110,8 +111,7 @@ class _Socket:
     async def _send_text(self, data: bytes) -> None:
         try:
             await self._send({"type": "websocket.send", "text": data.decode()})
-        except (OSError, RuntimeError):
-            # uvicorn raises the latter if it has closed the socket itself.
+        except _GONE:
             self._tasks.cancel_scope.cancel()
             await anyio.lowlevel.checkpoint()
 

@@ -1,0 +1,81 @@
+"""The gateway: chunks to many viewers, what idle viewers cost, and appends over HTTP."""
+
+import asyncio
+import json
+import resource
+from dataclasses import replace
+
+from turnlog.bus.server import MAX_CONNECTIONS
+
+from . import workload
+from .harness import MB, fresh_stage
+from .http_appends import measure_appends
+from .report import Row
+from .viewers import (
+    SESSIONS,
+    SSE,
+    VIEWERS_A_SESSION,
+    Kind,
+    browser_request,
+    highest_rate,
+    on_uvloop,
+    serving,
+    turnlog_gateway,
+    watching,
+)
+
+IDLE_VIEWERS = 10_000
+
+_UPGRADE = (
+    "Connection: Upgrade",
+    "Upgrade: websocket",
+    "Sec-WebSocket-Version: 13",
+    "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+)
+
+
+def _subscribe(key):
+    """A short text frame whose mask is zero."""
+    command = json.dumps({"op": "subscribe", "key": [key.app, key.user, key.session]}).encode()
+    return bytes([0x81, 0x80 | len(command), 0, 0, 0, 0]) + command
+
+
+WEBSOCKET = Kind(lambda key: browser_request("GET", "/v1/socket", key, *_UPGRADE), _subscribe)
+PLAIN = replace(SSE, gateway=lambda s: serving(s, "-m", "benchmarks.plain_gateway", s.bus))
+
+
+async def _rates():
+    sse, plain, socket = [await highest_rate(kind) for kind in (SSE, PLAIN, WEBSOCKET)]
+    viewers = f"{SESSIONS * VIEWERS_A_SESSION:,}"
+    work = f"viewers of {SESSIONS} sessions: the highest chunk rate with p99 under 50 ms"
+    against = f"Starlette with an XREAD for each viewer: {plain}"
+    share = socket.rate / sse.rate
+    return [
+        Row(f"{viewers} SSE {work}", str(sse), against, sse.rate / plain.rate, at_least=2),
+        Row(f"{viewers} WebSocket {work}", str(socket), f"SSE: {sse}", share, at_least=0.5),
+    ]
+
+
+async def _idle_viewers():
+    keys = workload.keys(IDLE_VIEWERS, "idle")
+    async with fresh_stage() as stage, stage.running() as log, turnlog_gateway(stage) as gateway:
+        for first in range(0, len(keys), 500):
+            await asyncio.gather(*map(log.create, keys[first : first + 500]))
+        async with watching(gateway, SSE, keys):
+            await asyncio.sleep(2)
+            memory = gateway.process.memory_info().rss / MB
+            redis = (await log.connections.client()).link.bus.server
+            clients = len((await redis.command("CLIENT", "LIST")).splitlines())
+    work = f"{IDLE_VIEWERS:,} idle SSE viewers, each of its own session"
+    # The gateway, the session consumer and this process each have a pool.
+    pools = 3 * MAX_CONNECTIONS
+    return [
+        Row(f"{work}: memory", f"{memory:.0f} MB", "", memory, " MB", at_most=400),
+        Row(f"{work}: all of Redis's clients", str(clients), "", clients, "", at_most=pools),
+    ]
+
+
+async def measure():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, IDLE_VIEWERS + 200), hard))
+    return [*await _rates(), *await on_uvloop(_idle_viewers()), await on_uvloop(measure_appends())]
