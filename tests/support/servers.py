@@ -19,14 +19,22 @@ from testcontainers.core.utils import inside_container
 
 from support.waiting import wait_until
 from turnlog.cli.embedded import find_redis_server
+from turnlog.cli.embedded.programs import conda_program
 
 HOST = "127.0.0.1"
 REDIS_IMAGE = "redis:8"
 # Below the ports that Linux and macOS give to outgoing connections.
 PORTS = range(20_000, 32_768)
+OTHER_BUILDS = {"redis-7.0": "redis-server 7.0.*", "valkey": "valkey-server 9.*"}
 
 _claims = []
-_redis_program = functools.cache(find_redis_server)
+
+
+@functools.cache
+def _redis_program(build):
+    if build is None:
+        return find_redis_server()
+    return conda_program(OTHER_BUILDS[build], OTHER_BUILDS[build].split()[0])
 
 
 def free_port():
@@ -72,18 +80,21 @@ class RedisServer:
     With `fsync` every write is on disk before its reply; without, nothing is kept. `args` are
     more options for `redis-server`. It runs in a container where Docker answers. Pass `local`
     if the test reads the files in `directory`, or the server must reach another on loopback.
+    `build` is one of `OTHER_BUILDS`, and `config` a configuration file; both imply `local`.
     """
 
-    def __init__(self, directory, *, fsync=True, args=(), local=False):
+    def __init__(self, directory, *, fsync=True, args=(), local=False, build=None, config=None):
         self._claim = _claim_port()
+        self._paused = False
         self.directory = Path(directory)
         self.port = self._claim.getsockname()[1]
         self.url = f"redis://{HOST}:{self.port}"
         self.client = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 0))
         durability = ("--appendonly", "yes", "--appendfsync", "always") if fsync else ()
         options = ["--port", str(self.port), "--save", "", *durability, *map(str, args)]
-        if local or not docker_answers():
-            self._server = _Process(options, self.directory)
+        if local or build or config or not docker_answers():
+            program = [_redis_program(build), *([config] if config else [])]
+            self._server = _Process([*program, "--bind", HOST, *options], self.directory)
         else:
             self._server = _Container(options, self.port)
 
@@ -100,6 +111,10 @@ class RedisServer:
     @property
     def running(self):
         return self._server.running()
+
+    @property
+    def answering(self):
+        return self.running and not self._paused
 
     def start(self):
         """Start it unless it runs, and wait until it has loaded its data."""
@@ -142,6 +157,7 @@ class RedisServer:
         self._claim.close()
 
     def _signal(self, number):
+        self._paused = number == signal.SIGSTOP and self.running
         if self.running:
             self._server.signal(number)
 
@@ -162,8 +178,8 @@ class RedisServer:
 
 
 class _Process:
-    def __init__(self, options, directory):
-        self._command = [_redis_program(), "--bind", HOST, *options]
+    def __init__(self, command, directory):
+        self._command = command
         self._data = directory / "data"
         self._log = directory / "redis.log"
         self._process = None
