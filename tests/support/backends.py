@@ -5,14 +5,21 @@ Most run on the first of each, and those of the contract on the other kinds too.
 of names, runs there whatever the options say.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from support.contract import in_contract
-from support.servers import RedisServer
+from support.servers import OTHER_BUILDS, RedisServer
+from support.topologies import RedisCluster, RedisSentinel
 
 HISTORIES = ["sqlite", "postgres"]
 
-BUSES = {"standalone": RedisServer}
+BUSES = {
+    "standalone": RedisServer,
+    "sentinel": RedisSentinel,
+    "cluster": RedisCluster,
+    **{build: partial(RedisServer, build=build) for build in OTHER_BUILDS},
+}
 CONTRACT_BUSES = ["standalone"]
 
 

@@ -142,9 +142,8 @@ class RedisSentinel(_Topology):
             server.start()
         for sentinel in self.sentinels:
             # They look more often than is usual, and do not sit out a stall of the machine.
-            sentinel.client.execute_command(
-                "SENTINEL DEBUG INFO-PERIOD 500 PUBLISH-PERIOD 500 TILT-TRIGGER 600000 TILT-PERIOD 1"
-            )
+            for timing in ("INFO-PERIOD 500", "PUBLISH-PERIOD 500", "TILT-PERIOD 1"):
+                sentinel.client.execute_command(f"SENTINEL DEBUG {timing}")
         super().start()
 
     def close(self):
