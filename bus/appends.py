@@ -165,11 +165,11 @@ _decode_reply = msgspec.msgpack.Decoder(tuple[str, int, list[Outcome]]).decode
 
 
 class Writer:
-    """Sends flushes, one at a time. Sending the same flush again changes nothing."""
+    """Sends flushes to some partitions, one at a time. Sending one again changes nothing."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, partitions: Sequence[int]) -> None:
         self._bus = bus
-        self._reply_key = f"{partition_keys(0).prefix}reply:{os.urandom(8).hex()}"
+        self._reply_key = f"{partition_keys(partitions[0]).prefix}reply:{os.urandom(8).hex()}"
         self._serial = 0
 
     async def assign_app_versions(self, appends: Sequence[Append]) -> None:

@@ -11,7 +11,7 @@ from ..schema import Conflict, LimitExceeded, Record, SessionExists, SessionKey,
 from ..schema.draft import MAX_APPEND_EVENTS, REPEAT_WINDOW, Draft
 from ..schema.record import decode_record, decode_stored_record
 from ..schema.views import earlier_parts
-from .group_commit import GroupCommit, Receipt
+from .group_commit import Receipt, open_lanes
 from .link import Link
 from .progress import ProgressWatcher
 from .reader import Reader, Snapshot
@@ -24,7 +24,7 @@ class Appender:
         self._timeout = link.settings.timeout
         self._reader = reader
         self._progress = progress
-        self._commit = GroupCommit(link)
+        self._lanes = open_lanes(link)
 
     async def append(
         self, key: SessionKey, drafts: Sequence[Draft], guard: Guard | None = None
@@ -42,7 +42,8 @@ class Appender:
         deadline = time.monotonic() + self._timeout
         while True:
             append = Append(self._bus.keys(key), drafts, guard)
-            receipt = await self._commit.send(append, deadline, cold=drafts[0].kind == "created")
+            lane = self._lanes[append.keys.partition]
+            receipt = await lane.send(append, deadline, cold=drafts[0].kind == "created")
             outcome = receipt.outcome
             if outcome.status not in ("ok", "repeated"):
                 raise _refusal(key, outcome, guard)
@@ -76,10 +77,12 @@ class Appender:
 
     async def stream(self, key: SessionKey, chunk: Draft) -> None:
         append = Append(self._bus.keys(key), [chunk], None)
-        await self._commit.send_unawaited(append, time.monotonic() + self._timeout)
+        lane = self._lanes[append.keys.partition]
+        await lane.send_unawaited(append, time.monotonic() + self._timeout)
 
     async def flush(self) -> None:
-        await self._commit.flush()
+        for lane in set(self._lanes.values()):
+            await lane.flush()
 
     async def _with_earlier_text(self, key: SessionKey, drafts: Sequence[Draft]) -> list[Draft]:
         """Give each adk-rust event what its chunks said and it does not."""

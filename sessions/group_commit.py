@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 
 import msgspec
 
@@ -18,7 +19,6 @@ FLUSH_APPENDS = 1000
 FLUSH_BYTES = 1024 * 1024
 UNAWAITED_APPENDS = 10_000
 
-_SMALLEST_HALF = 16
 _RETRY_PAUSE = 0.05
 
 
@@ -36,12 +36,24 @@ class _Queued(msgspec.Struct, gc=False):
     future: asyncio.Future[Receipt]
 
 
-class GroupCommit:
-    """Sends appends in the order given. A lone one goes at once; others gather meanwhile."""
+def open_lanes(link: Link) -> dict[int, "GroupCommit"]:
+    """The group commit of each partition.
 
-    def __init__(self, link: Link) -> None:
+    Partitions that could all share one flush get two, so that the writers of one run while Redis
+    works on the other.
+    """
+    groups = link.bus.split(range(link.bus.partitions))
+    lanes = [lane for group in groups for lane in (group[::2], group[1::2]) if lane]
+    commits = [GroupCommit(link, lane) for lane in lanes]
+    return {each: commit for lane, commit in zip(lanes, commits, strict=True) for each in lane}
+
+
+class GroupCommit:
+    """Sends some partitions' appends in order. A lone one goes at once; others gather meanwhile."""
+
+    def __init__(self, link: Link, partitions: Sequence[int]) -> None:
         self._link = link
-        self._writer = Writer(link.bus)
+        self._writer = Writer(link.bus, partitions)
         self._queue: deque[_Queued] = deque()
         self._new_future = asyncio.get_running_loop().create_future
         self._work = asyncio.Event()
@@ -80,11 +92,7 @@ class GroupCommit:
         try:
             while True:
                 await self._work.wait()
-                # Leaving half of a crowd for the next flush staggers it for good: the writers of
-                # one half then run while Redis works on the other.
-                most = max(_SMALLEST_HALF, len(self._queue) // 2)
-                while batch := self._take(min(most, FLUSH_APPENDS)):
-                    most = FLUSH_APPENDS
+                while batch := self._take():
                     try:
                         await self._flush(batch)
                     except Exception as error:
@@ -93,9 +101,9 @@ class GroupCommit:
         finally:
             _fail([*batch, *self._queue], _unknown("The client was closed."))
 
-    def _take(self, most: int) -> list[_Queued]:
+    def _take(self) -> list[_Queued]:
         batch, size = [], 0
-        while self._queue and len(batch) < most and size < FLUSH_BYTES:
+        while self._queue and len(batch) < FLUSH_APPENDS and size < FLUSH_BYTES:
             queued = self._queue.popleft()
             if not queued.future.done():
                 batch.append(queued)
@@ -157,7 +165,7 @@ class GroupCommit:
     async def _is_durable(self, flushed: Flushed) -> bool:
         try:
             known = await self._link.guarantees()
-            if known.replication_id != flushed.replication_id:
+            if known.weakness is None and known.replication_id != flushed.replication_id:
                 known = await self._link.guarantees(fresh=True)
         except TurnlogError:
             return False
