@@ -5,7 +5,7 @@ import json
 import resource
 from dataclasses import replace
 
-from turnlog.bus.server import MAX_CONNECTIONS
+from turnlog.bus.node import MAX_CONNECTIONS
 
 from . import workload
 from .harness import MB, fresh_stage
