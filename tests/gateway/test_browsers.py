@@ -156,20 +156,21 @@ def secret_events():
     oauth = OAuth2Auth(client_id="id", client_secret="SECRET", access_token="SECRET")
     credential = AuthCredential(auth_type="oauth2", oauth2=oauth)
     config = {"rawAuthCredential": credential.model_dump(by_alias=True, exclude_none=True)}
+    asked = {"authScheme": {"type": "http", "scheme": "basic"}, "other": "SECRET"}
     tool = {"name": "adk_request_credential", "id": "c1"}
     repeated = {"gcp.vertex.agent.llm_request": "SECRET", "model": "shown"}
     rust = say("shown").replace(llm_request="SECRET", provider_metadata=repeated)
     damaged = adk_event(rust) | {"customMetadata": {"turnlog.remainder": ["SECRET"]}}
     adk = [
-        {"actions": {"requestedAuthConfigs": {"c0": {"other": "SECRET"}}}},
-        {"actions": {"requested_auth_configs": {"c0": {"other": "SECRET"}}}},
+        {"actions": {"requestedAuthConfigs": {"c0": asked}}},
+        {"actions": {"requested_auth_configs": {"c0": asked}}},
         with_part({"functionCall": {**tool, "args": {"authConfig": config, "other": "SECRET"}}}),
         with_part({"functionResponse": {**tool, "response": {"token": "SECRET"}}}),
     ]
     return [
         rust,
         rust.replace(partial=True),
-        *(decode_event(encode_event(rust, dialect)) for dialect in ("adk", "adk-rust")),
+        *(decode_event(encode_event(rust.replace(id=each), each)) for each in ("adk", "adk-rust")),
         decode_event(damaged),
         *(decode_event({"author": "agent", "invocationId": "e-1", **each}) for each in adk),
         setting({"app:price": "SECRET", "user:name": "shown"}),

@@ -111,8 +111,9 @@ class Viewer:
             return await anext(self._blocks, None)
 
     async def frame(self):
-        while (block := await self.block()) == b":":
-            pass
+        with anyio.fail_after(20):
+            while (block := await self.block()) == b":":
+                pass
         if block is None:
             return None
         id_line, data_line = block.split(b"\n")
