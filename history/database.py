@@ -31,7 +31,12 @@ def position_of(row_id: int) -> int:
     return row_id & ((1 << _PARTITION_SHIFT) - 1)
 
 
-def check_format(history: str, found: int, ours: int) -> None:
+def check_format(history: str, ours: int, found: int, moved_to: str) -> None:
+    """Refuse a history that this process must not use, given the row of the query `format`."""
+    if moved_to:
+        raise Misconfigured(
+            f"The history at {history} has moved to {moved_to}. Name that one in TURNLOG_HISTORY."
+        )
     if found > ours:
         raise Misconfigured(
             f"The history at {history} has format {found}, and this turnlog reads up to {ours}. "
@@ -60,7 +65,7 @@ class Database(Protocol):
 
     name: str
     format: int | None
-    """Once set, every transaction first checks that the history has not moved past it."""
+    """Once set, every transaction first checks that the history is still one that we can use."""
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one consistent snapshot."""
@@ -72,6 +77,10 @@ class Database(Protocol):
         No other write runs meanwhile, except that `fenced` ones may run beside each other. Those
         begin by advancing positions under their fences, and write shared rows in sorted order.
         """
+        ...
+
+    async def scrub(self) -> str | None:
+        """Rid the files of deleted rows. Returns what is left for the operator to do, if any."""
         ...
 
     async def close(self) -> None: ...

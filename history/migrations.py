@@ -2,13 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..schema import InvalidInput, Misconfigured
 from ..schema.urls import without_secrets
 from .database import SQL, Database, Transaction, check_format
 from .positions import SESSION_CONSUMER
 from .sqlite import SqliteDatabase
+
+if TYPE_CHECKING:
+    from .postgres import PostgresDatabase
 
 MIGRATIONS = sorted((SQL / "migrations").glob("*.sql"))
 
@@ -23,7 +26,7 @@ class Deployment(NamedTuple):
 
 def open_database(url: str) -> Database:
     if url.startswith(("postgresql://", "postgres://")):
-        return _open_postgres(url)
+        return open_postgres(url)
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:"):
         raise InvalidInput(
@@ -34,7 +37,7 @@ def open_database(url: str) -> Database:
     return SqliteDatabase(Path(path).expanduser().absolute())
 
 
-def _open_postgres(url: str) -> Database:
+def open_postgres(url: str) -> "PostgresDatabase":
     try:
         from .postgres import PostgresDatabase
     except ImportError as error:
@@ -57,8 +60,7 @@ async def migrate(database: Database, *, partitions: int) -> Deployment:
     def work(transaction: Transaction) -> Deployment:
         # Read again under the write lock: another process may have got here first.
         found = _read_deployment(transaction, database.name)
-        for migration in MIGRATIONS[found.format if found else 0 :]:
-            transaction.run_script(migration.read_text("utf-8"))
+        apply_migrations(transaction, after=found.format if found else 0)
         if found:
             transaction.run("set_format", format=len(MIGRATIONS))
             return found._replace(format=len(MIGRATIONS))
@@ -73,10 +75,15 @@ async def migrate(database: Database, *, partitions: int) -> Deployment:
     return migrated
 
 
+def apply_migrations(transaction: Transaction, *, after: int) -> None:
+    for migration in MIGRATIONS[after:]:
+        transaction.run_script(migration.read_text("utf-8"))
+
+
 def _read_deployment(transaction: Transaction, name: str) -> Deployment | None:
     if not transaction.has_table("turnlog_deployment"):
         return None
+    [found] = transaction.run("format")
+    check_format(name, len(MIGRATIONS), *found)
     [row] = transaction.run("deployment")
-    deployment = Deployment(*row)
-    check_format(name, deployment.format, len(MIGRATIONS))
-    return deployment
+    return Deployment(*row)

@@ -7,17 +7,18 @@ may put each transaction on another connection.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, LiteralString, TypeVar
 
 import psycopg
+from psycopg import sql
 
 from ..schema import Unavailable
 from ..schema.urls import without_secrets
 from . import postgres_sql
-from .database import QUERIES, Transaction, check_format
+from .database import QUERIES, check_format
 from .postgres_connection import Connection, NoReply, connect, parse_url, translate
 
 T = TypeVar("T")
@@ -48,6 +49,12 @@ SELECT pg_advisory_xact_lock{{shared}}({_WRITE_LOCK}),
         WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
     END"""
 
+_NO_TIMEOUTS = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
+
+_TABLES = """
+SELECT tablename FROM pg_tables
+WHERE schemaname = ANY (current_schemas(false)) AND starts_with(tablename, 'turnlog_')"""
+
 # A paused process keeps its locks. No timeout of the server's ends one that was paused in the
 # middle of a message.
 _DISCONNECT_STALLED = f"""
@@ -60,7 +67,7 @@ WHERE datname = current_database() AND usename = session_user AND wait_event_typ
     )"""
 
 
-class _Transaction:
+class PostgresTransaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._cursor = connection.cursor(binary=True)
@@ -78,17 +85,32 @@ class _Transaction:
         return found
 
     def run_script(self, script: str) -> None:
-        self._connection.patient = True
-        try:
-            unhurried = "SET LOCAL statement_timeout = 0;"
-            self._connection.execute(f"{unhurried}\n{postgres_sql.script(script)}".encode())
-        finally:
-            self._connection.patient = False
+        with self._unhurried():
+            self._connection.execute(postgres_sql.script(script).encode())
 
     def has_table(self, name: str) -> bool:
-        # Not `to_regclass`, whose cache can miss a table made while this waited for the lock.
-        text = "SELECT 1 FROM pg_tables WHERE tablename = $1 AND schemaname = current_schema()"
-        return bool(self._fetch(text, [name]))
+        return name in self.tables()
+
+    def tables(self) -> list[str]:
+        return [name for (name,) in self._fetch(_TABLES, [])]
+
+    def load(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._unhurried():
+            with self._cursor.copy(_on("COPY {} FROM STDIN", table)) as copy:
+                for row in rows:
+                    copy.write_row(row)
+            self._cursor.execute(_on("ANALYZE {}", table))
+
+    def scan(self, table: str) -> Iterator[Any]:
+        with self._unhurried():
+            yield from self._cursor.stream(_on("SELECT * FROM {}", table))
+
+    @contextmanager
+    def _unhurried(self) -> Iterator[None]:
+        """For work that takes as long as the tables are large. It lasts out the transaction."""
+        self._connection.execute(_NO_TIMEOUTS)
+        with self._connection.patience():
+            yield
 
     def _fetch(self, text: str, parameters: Sequence[Any]) -> list[Any]:
         self._cursor.execute(text.encode(), parameters)
@@ -109,12 +131,20 @@ class PostgresDatabase:
         self._writer = ThreadPoolExecutor(1, "turnlog-history")
         self._idle: deque[Connection] = deque()
 
-    async def read(self, work: Callable[[Transaction], T]) -> T:
+    async def read(self, work: Callable[[PostgresTransaction], T]) -> T:
         return await self._submit(self._readers, _BEGIN_READ, work)
 
-    async def write(self, work: Callable[[Transaction], T], *, fenced: bool = False) -> T:
+    async def write(self, work: Callable[[PostgresTransaction], T], *, fenced: bool = False) -> T:
         begin = _BEGIN_WRITE.format(seconds=LOCK_SECONDS, shared="_shared" if fenced else "")
         return await self._submit(self._writer, begin, work)
+
+    async def scrub(self) -> str:
+        tables = await self.read(lambda transaction: transaction.tables())
+        await asyncio.get_running_loop().run_in_executor(self._readers, self._vacuum, tables)
+        return (
+            "PostgreSQL's data files may hold the rows until their space is reused or you run "
+            "VACUUM FULL, and its WAL and replicas until they are recycled."
+        )
 
     async def close(self) -> None:
         def finish() -> None:
@@ -125,7 +155,7 @@ class PostgresDatabase:
         self._writer.shutdown()
 
     async def _submit(
-        self, threads: ThreadPoolExecutor, begin: str, work: Callable[[Transaction], T]
+        self, threads: ThreadPoolExecutor, begin: str, work: Callable[[PostgresTransaction], T]
     ) -> T:
         start_by = time.monotonic() + QUEUE_SECONDS
 
@@ -139,10 +169,19 @@ class PostgresDatabase:
 
         return await asyncio.get_running_loop().run_in_executor(threads, run)
 
-    def _transact(self, begin: str, work: Callable[[Transaction], T]) -> T:
+    def _vacuum(self, tables: list[str]) -> None:
+        try:
+            with connect(self._options, self.name) as connection, connection.patience():
+                for table in tables:
+                    # The planner's statistics hold samples of the rows too.
+                    connection.execute(_on("VACUUM (ANALYZE) {}", table))
+        except psycopg.Error as error:
+            raise translate(error, self.name) from error
+
+    def _transact(self, begin: str, work: Callable[[PostgresTransaction], T]) -> T:
         connection = self._begin(begin)
         try:
-            result = work(_Transaction(connection))
+            result = work(PostgresTransaction(connection))
             connection.commit()
             return result
         finally:
@@ -166,8 +205,8 @@ class PostgresDatabase:
             opening = f"{begin}; {QUERIES['format']}" if self.format else begin
             cursor = self._wait_for_lock(connection, opening.encode())
             if self.format:
-                [(found,)] = cursor.set_result(-1).fetchall()
-                check_format(self.name, found, self.format)
+                [found] = cursor.set_result(-1).fetchall()
+                check_format(self.name, self.format, *found)
         except BaseException:
             self._release(connection)
             raise
@@ -194,3 +233,7 @@ class PostgresDatabase:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def _on(statement: LiteralString, table: str) -> sql.Composed:
+    return sql.SQL(statement).format(sql.Identifier(table))

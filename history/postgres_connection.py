@@ -1,6 +1,8 @@
 """One connection to PostgreSQL: its URL, its bounded waits and its errors."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -42,12 +44,21 @@ class NoReply(psycopg.OperationalError):
 
 
 class Connection(psycopg.Connection[Any]):
-    patient = False
-    """Set while a migration runs, which takes as long as the tables are large."""
+    _patient = False
+
+    @contextmanager
+    def patience(self) -> Iterator[None]:
+        """Wait for replies as long as they take."""
+        self._patient = True
+        try:
+            yield
+        finally:
+            self._patient = False
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        timeout = timeout or (None if self._patient else REPLY_SECONDS)
         try:
-            return super().wait(gen, interval, timeout or (None if self.patient else REPLY_SECONDS))
+            return super().wait(gen, interval, timeout)
         except psycopg.OperationalError as error:
             if self.info.transaction_status != psycopg.pq.TransactionStatus.ACTIVE or self.broken:
                 raise
@@ -71,7 +82,7 @@ _ADAPTERS.register_dumper(int, Int8Dumper)
 def parse_url(url: str) -> dict[str, Any]:
     """libpq's options for a URL. A refusal quotes none of it, since libpq may have cut it wrong."""
     # After an unescaped `@` or `/` in a password, libpq takes the rest for a host or port.
-    if re.fullmatch(r"\w+://([^@/]*@)?[^@]*", url):
+    if re.fullmatch(r"postgres(ql)?://([^@/]*@)?[^@]*", url):
         try:
             return _DEFAULTS | conninfo_to_dict(url) | _FIXED
         except (psycopg.ProgrammingError, UnicodeError):

@@ -13,11 +13,12 @@ from string import Template
 from typing import Any, TypeVar
 
 from ..schema import Misconfigured, TurnlogError, Unavailable
-from .database import QUERIES, Transaction, check_format
+from .database import QUERIES, check_format
 
 T = TypeVar("T")
 
 BUSY_TIMEOUT = 5.0
+CHECKPOINT_TIMEOUT = 30.0
 
 _DIALECT = {"id": "INTEGER", "bytes": "BLOB", "text": "TEXT", "digest": ""}
 _ROWS_A_STATEMENT = 128
@@ -31,7 +32,7 @@ _WRITER_PRAGMAS = (
 )
 
 
-class _Transaction:
+class SqliteTransaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
 
@@ -54,6 +55,16 @@ class _Transaction:
     def has_table(self, name: str) -> bool:
         return any(self._execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
+    def tables(self) -> list[str]:
+        ours = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'turnlog_*'"
+        return sorted(name for (name,) in self._execute(ours) if name.isidentifier())
+
+    def count(self, table: str) -> int:
+        return self._execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+    def scan(self, table: str) -> Iterable[Any]:
+        return self._execute(f"SELECT * FROM {table}")
+
 
 class SqliteDatabase:
     """Writes on a thread of its own, since they wait for locks and the disk.
@@ -70,7 +81,7 @@ class SqliteDatabase:
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
 
-    async def read(self, work: Callable[[Transaction], T]) -> T:
+    async def read(self, work: Callable[[SqliteTransaction], T]) -> T:
         try:
             if self._reader is None and self._path.exists():
                 self._reader = self._connect(self._path)
@@ -82,8 +93,11 @@ class SqliteDatabase:
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
 
-    async def write(self, work: Callable[[Transaction], T], *, fenced: bool = False) -> T:
+    async def write(self, work: Callable[[SqliteTransaction], T], *, fenced: bool = False) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, work)
+
+    async def scrub(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._scrub)
 
     async def close(self) -> None:
         if self._reader:
@@ -91,7 +105,7 @@ class SqliteDatabase:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._close_writer)
         self._thread.shutdown()
 
-    def _write(self, work: Callable[[Transaction], T]) -> T:
+    def _write(self, work: Callable[[SqliteTransaction], T]) -> T:
         try:
             self._writer = self._writer or self._connect_writer()
             # A deferred transaction that is overtaken fails at once instead of waiting.
@@ -99,22 +113,42 @@ class SqliteDatabase:
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
 
+    def _scrub(self) -> None:
+        try:
+            self._writer = self._writer or self._connect_writer()
+            # `secure_delete` misses the copies that are left when pages are rebalanced.
+            self._writer.execute("VACUUM")
+            deadline = time.monotonic() + CHECKPOINT_TIMEOUT
+            # This ignores the busy timeout while another process is checkpointing.
+            while self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"Another program is reading the history at {self.name}, so its "
+                        "write-ahead log cannot be emptied. Close that program and try again."
+                    )
+                time.sleep(0.05)
+        except (sqlite3.Error, OSError) as error:
+            raise self._translate(error) from error
+
     def _transact(
-        self, connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]
+        self, connection: sqlite3.Connection, begin: str, work: Callable[[SqliteTransaction], T]
     ) -> T:
         connection.execute(begin)
         with connection:
             if self.format:
-                [(found,)] = connection.execute(QUERIES["format"])
-                check_format(self.name, found, self.format)
-            return work(_Transaction(connection))
+                [found] = connection.execute(QUERIES["format"])
+                check_format(self.name, self.format, *found)
+            return work(SqliteTransaction(connection))
 
     def _close_writer(self) -> None:
         if self._writer:
             self._writer.close()
 
     def _connect(self, path: Path | str) -> sqlite3.Connection:
-        return sqlite3.connect(path, BUSY_TIMEOUT, isolation_level=None, cached_statements=512)
+        # A move lends its transaction to the thread of the other database.
+        return sqlite3.connect(
+            path, BUSY_TIMEOUT, isolation_level=None, cached_statements=512, check_same_thread=False
+        )
 
     def _connect_writer(self) -> sqlite3.Connection:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)

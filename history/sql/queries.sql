@@ -7,13 +7,16 @@
 SELECT id, format, partitions FROM turnlog_deployment
 
 -- name: format
-SELECT format FROM turnlog_deployment
+SELECT format, moved_to FROM turnlog_deployment
 
 -- name: create_deployment
 INSERT INTO turnlog_deployment (id, format, partitions) VALUES (:id, :format, :partitions)
 
 -- name: set_format
 UPDATE turnlog_deployment SET format = :format
+
+-- name: set_moved
+UPDATE turnlog_deployment SET moved_to = :moved_to
 
 -- name: create_partitions
 INSERT INTO turnlog_partitions (partition) VALUES $rows

@@ -1,11 +1,13 @@
 -- $id, $bytes and $text stand for each database's own type. $digest(x) stands for bytes of any
 -- length in an index: their hash in PostgreSQL, whose index rows are short, and x in SQLite.
 
--- One row. `format` is the number of the last migration applied.
+-- One row. `format` is the number of the last migration applied. `moved_to` names the history that
+-- has replaced this one.
 CREATE TABLE turnlog_deployment (
     id $text NOT NULL,
     format INTEGER NOT NULL,
-    partitions INTEGER NOT NULL
+    partitions INTEGER NOT NULL,
+    moved_to $text NOT NULL DEFAULT ''
 );
 
 -- `epoch` counts the partition's recoveries; `mark` names the stream entry that history ends with.
