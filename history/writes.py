@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 from ..schema import Misconfigured, Record, Run, SessionKey
 from ..schema.codec import encode
+from ..schema.folding import version_of
 from ..schema.record import StoredRecord
+from ..schema.state import Scope, is_shared
 from .database import Transaction, row_id
 from .runs import store_runs
+from .shared import store_shared_writes
 
 _PURGE_SESSIONS = 200
 _PURGE_RECORDS = 5000
@@ -51,6 +54,7 @@ class _Changes:
         self._sessions: list[tuple[Any, ...]] = []
         self._deletions: list[tuple[int, SessionKey, int]] = []
         self._state: dict[tuple[str, str, int, str, str], tuple[int, Any]] = {}
+        self._sharing: dict[int, Record] = {}
         self._runs: dict[tuple[int, str], tuple[int, Run]] = {}
 
     def add(
@@ -67,6 +71,8 @@ class _Changes:
                     latest = updated
                 for write in record.writes():
                     self._write(session_id, record, *write)
+                    if is_shared(write[0]):
+                        self._sharing[base + record.position] = record
             elif record.run:
                 self._runs[session_id, record.run.id] = (record.position, record.run)
             if record.seq != seq:
@@ -92,14 +98,15 @@ class _Changes:
         deleted = base + last.position if last.kind == "deleted" else 0
         if deleted:
             self._deletions.append((session_id, key, deleted))
+        if last.forked_from and seq < last.forked_from.seq:
+            # A fork that lacks events has no time yet, and readers pass it over.
+            updated = ""
         head = (seq, last.position, last.epoch, updated, latest, deleted)
         self._sessions.append((session_id, key.app, key.user, key.session, *head))
 
-    def _write(self, session_id: int, record: Record, scope: str, key: str, value: Any) -> None:
-        user, version = record.key.user, record.position
-        if scope == "app":
-            user, version = "", record.app_version
-        slot = (record.key.app, user, 0 if scope in ("app", "user") else session_id, scope, key)
+    def _write(self, session_id: int, record: Record, scope: Scope, key: str, value: Any) -> None:
+        user, version = "" if scope == "app" else record.key.user, version_of(record, scope)
+        slot = (record.key.app, user, 0 if is_shared(scope) else session_id, scope, key)
         if slot not in self._state or self._state[slot][0] < version:
             self._state[slot] = (version, value)
 
@@ -111,6 +118,7 @@ class _Changes:
             for (*owner, key), (version, value) in self._state.items()
         ]
         transaction.run_rows("save_state", state)
+        store_shared_writes(transaction, list(self._sharing.items()))
         store_runs(transaction, self._runs)
         # Marked before any session is added, since a new one may take over the id at once.
         for session_id, key, deleted in self._deletions:

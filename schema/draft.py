@@ -1,6 +1,6 @@
 """Drafts: records before the log has numbered them. Everything that can be refused, is, here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from .codec import Normalizer, encode, encode_sorted
 from .content import Content, Part
 from .errors import InvalidInput
-from .event import Event, new_id
+from .event import Event, EventActions, new_id
 from .key import check_id
-from .record import Kind
+from .record import ForkPoint, Kind
 from .run import Run
 from .state import Write, check_state_key, is_temp, without_temp, writes_of
 from .timestamp import Timestamp
@@ -22,6 +22,8 @@ REPEAT_WINDOW = 1000
 
 MAX_APPEND_EVENTS = 10_000
 MAX_APPEND_BYTES = 64 * 1024 * 1024
+
+_NO_ACTIONS = EventActions()
 
 _normalize_event = Normalizer(Event, "event")
 _normalize_run = Normalizer(Run, "run")
@@ -40,6 +42,7 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
     run: Run | None = None
     can_start: bool = False
     """With `run`: whether the session then has a queued run and none running."""
+    forked_from: ForkPoint | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -55,6 +58,8 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
             payload = b',"run":%b' % encode(self.run)
         else:
             payload = b"" if self.state is None else b',"state":%b' % encode(self.state)
+        if self.forked_from:
+            payload += b',"forked_from":%b' % encode(self.forked_from)
         fields = (self.kind.encode(), key_json, self.fingerprints.encode(), payload)
         return b',"kind":"%b","key":%b,"fingerprints":"%b"%b}\n' % fields
 
@@ -64,9 +69,8 @@ def draft_creation(state: dict[str, Any]) -> Draft:
         raise InvalidInput(f"The state must be a dict, not {type(state).__name__}.")
     state = _normalize_state(without_temp(state))
     # A random fingerprint tells the resend of this creation from a second one.
-    return Draft(
-        "created", Timestamp.now(), fingerprint(new_id()), _checked_writes(state, {}), state=state
-    )
+    writes = _checked(writes_of(state, {}))
+    return Draft("created", Timestamp.now(), fingerprint(new_id()), writes, state=state)
 
 
 def draft_deletion() -> Draft:
@@ -115,7 +119,7 @@ def draft_event(given: Event) -> Draft:
         event = replace(event, id=event.id or new_id(), timestamp=timestamp)
     if event.partial:
         return Draft("chunk", timestamp, event=event)
-    writes = _checked_writes(event.actions.state_delta, event.actions.artifact_delta)
+    writes = () if event.actions == _NO_ACTIONS else _checked(event.actions.writes())
     return Draft("event", timestamp, as_sent + fingerprint(event), writes, event)
 
 
@@ -132,10 +136,8 @@ def _without_temp_keys(event: Event) -> Event:
     return event
 
 
-def _checked_writes(state_delta: dict[str, Any], artifact_delta: dict[str, int]) -> Sequence[Write]:
-    if not (state_delta or artifact_delta):
-        return ()
-    writes = list(writes_of(state_delta, artifact_delta))
+def _checked(given: Iterable[Write]) -> Sequence[Write]:
+    writes = list(given)
     for _, key, _ in writes:
         check_state_key(key)
     return writes

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from msgspec import field
 from msgspec.structs import replace
 
 from .content import Content, Model, Part, ToolCall, ToolResult
+from .state import Write, removals_of, writes_of
 from .timestamp import Timestamp
 
 Dialect = Literal["adk", "adk-rust"]
@@ -78,7 +80,18 @@ class EventActions(Model, frozen=True, kw_only=True):
     compaction: Compaction | None = None
     route: Route | None = None
     rewind_before_invocation_id: str | None = None
+    removed_keys: tuple[str, ...] = ()
+    """Keys of the session's own that are gone after this event, whatever its delta says."""
+    removed_artifacts: tuple[str, ...] = ()
     extra: dict[str, Any] | None = None
+
+    def writes(self) -> Iterable[Write]:
+        """What the event sets and removes, each key once."""
+        writes = writes_of(self.state_delta, self.artifact_delta)
+        if not (self.removed_keys or self.removed_artifacts):
+            return writes
+        removals = removals_of(self.removed_keys, self.removed_artifacts)
+        return {write[:2]: write for write in (*writes, *removals)}.values()
 
 
 class LlmResponse(Model, frozen=True, kw_only=True):

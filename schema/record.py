@@ -56,6 +56,13 @@ class Cursor(NamedTuple):
         return f"{record}.{self.chunk}" if self.chunk else record
 
 
+class ForkPoint(msgspec.Struct, frozen=True, gc=False):
+    """Where a fork came from: a session of the same user, and the last seq that was copied."""
+
+    session: str
+    seq: int
+
+
 class _Placed(Model, frozen=True, kw_only=True):
     """Where a record stands. A chunk carries the numbers of the record before it."""
 
@@ -72,6 +79,8 @@ class _Placed(Model, frozen=True, kw_only=True):
     """Orders the chunks that follow one record."""
     appended_us: int = 0
     """When Redis took the record, in microseconds since 1970."""
+    forked_from: ForkPoint | None = None
+    """Set on what a fork copied: the creation, and each event up to that seq."""
 
     @property
     def id(self) -> str:
@@ -117,7 +126,7 @@ class Record(_Placed, frozen=True, kw_only=True):
     def writes(self) -> Iterable[Write]:
         """What this record sets. State is these writes, folded in order."""
         if self.kind == "event" and self.event:
-            return writes_of(self.event.actions.state_delta, self.event.actions.artifact_delta)
+            return self.event.actions.writes()
         return writes_of(self.state, {}) if self.state else ()
 
     def whole_event(self) -> Event | None:
@@ -155,6 +164,7 @@ class _Frame(msgspec.Struct, omit_defaults=True, gc=False):
     earlier: Raw = _ABSENT
     state: Raw = _ABSENT
     run: Raw = _ABSENT
+    forked_from: ForkPoint | None = None
 
 
 decode_record = stored_decoder(Record).decode
@@ -188,7 +198,6 @@ class RawRecord:
         """What programs are sent: one line of JSON with `kind`, `key`, `seq` and `cursor`."""
         if not self._frame:
             h = self.header
-            self._frame = encode(
-                _Frame(h.kind, h.key, h.seq, h.cursor, h.event, h.earlier, h.state, h.run)
-            )
+            payloads = (h.event, h.earlier, h.state, h.run)
+            self._frame = encode(_Frame(h.kind, h.key, h.seq, h.cursor, *payloads, h.forked_from))
         return self._frame

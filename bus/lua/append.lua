@@ -226,6 +226,9 @@ local function run_append(first, last, body, options)
     return outcome('repeated', { { tonumber(found[2]), 0, 0, '' } })
   elseif creates ~= (incarnation == '0') then
     return outcome(creates and 'exists' or 'missing')
+  elseif not creates and sub(found[1], -1) == ' ' and not (guard and guard[2]) then
+    -- An unfinished fork is there only for those who know its incarnation.
+    return outcome('missing')
   end
   local repeats, last_repeat, last_new = NONE, 0, request[first] ~= 'chunk' and first or 0
   local several = last - first >= ITEM_FIELDS

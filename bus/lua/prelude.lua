@@ -10,7 +10,8 @@
 --
 -- A session's `head` hash:
 --   last           "position incarnation seq epoch updated"; incarnation 0 means no session, and
---                  `updated` is the last event's timestamp, or the microsecond of creation
+--                  `updated` is the last event's timestamp, or the microsecond of creation,
+--                  or empty while a fork lacks some of its events
 --   <fingerprint>  the seq of the record that has it
 --   <seq>          "fingerprints|position entry offset": the record is at that offset in the
 --                  stream entry that follows that one; run records add a "|..." each

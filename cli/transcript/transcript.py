@@ -91,7 +91,7 @@ class Transcript:
                 else "The live view lost its place. The session follows from its start."
             )
             return
-        self.screen.say(source, Remark("aside", f"session {record.kind}"))
+        self.screen.say(source, wording.of_life(record))
         for key, value in (record.state or {}).items():
             self.screen.say(source, Remark("change", f"set {wording.assignment(key, value)}"))
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...schema import Event, Exchange, Part, Run, Timestamp, ToolCall, ToolResult
+from ...schema import Event, Exchange, Part, Record, Run, Timestamp, ToolCall, ToolResult
 from ...schema.codec import encode
 from ..terminal import counted, one_line
 
@@ -99,6 +99,13 @@ def of_part(part: Part) -> Iterator[Remark]:
         yield _label(*part.extra)
 
 
+def of_life(record: Record) -> Remark:
+    """A session's creation or deletion."""
+    if origin := record.forked_from:
+        return Remark("aside", f"session forked from {one_line(origin.session)} at {origin.seq}")
+    return Remark("aside", f"session {record.kind}")
+
+
 def of_effects(event: Event) -> Iterator[Remark]:
     """What an event does, beside what it says."""
     actions = event.actions
@@ -107,7 +114,10 @@ def of_effects(event: Event) -> Iterator[Remark]:
     if output is not None and output != event.text:
         yield Remark("result", f"output: {_value(output)}")
     for key, value in actions.state_delta.items():
-        yield Remark("change", f"set {assignment(key, value)}")
+        if key not in actions.removed_keys:
+            yield Remark("change", f"set {assignment(key, value)}")
+    for name in (*actions.removed_keys, *actions.removed_artifacts):
+        yield Remark("change", f"removed {one_line(name)}")
     for name, version in actions.artifact_delta.items():
         yield Remark("change", f"saved {one_line(name)}, version {version}")
     for notice in _notices(event):

@@ -74,4 +74,6 @@ def catch_up(session: AdkSession, records: Sequence[Record], own: Mapping[int, A
             delta = record.event.actions.state_delta if record.event else {}
         session.events.extend(e for e in events if not (e.id in shown and is_same(e, shown[e.id])))
         session.state.update(delta)
+        for key in record.event.actions.removed_keys if record.event else ():
+            session.state.pop(key, None)
         session.last_update_time = time

@@ -24,7 +24,7 @@ from ...schema.codec import encode_sorted
 from ...schema.draft import Draft, draft_creation, draft_event, fingerprint
 from ...schema.event import new_id
 from ...schema.key import MAX_ID_BYTES
-from ...schema.state import scope_of
+from ...schema.state import apply_writes, scope_of
 from ...sessions import Log
 from ...sessions.export import CORRECTION_PREFIX, is_correction
 from .recording import Entry, Recording
@@ -223,7 +223,7 @@ class Load:
         if record.kind == "created":
             self._incarnation = record.incarnation
         self._seq, self._updated = record.seq, record.timestamp
-        self._state |= record.event.actions.state_delta if record.event else record.state or {}
+        apply_writes(self._state, {}, record.writes())
 
 
 def _is_stored_as(entry: Entry, record: Record) -> bool:
@@ -275,9 +275,9 @@ def differences(wanted: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]
 
 
 def state_written(drafts: Iterable[Draft]) -> dict[str, Any]:
-    return {
-        key: value for draft in drafts for scope, key, value in draft.writes if scope != "artifact"
-    }
+    state: dict[str, Any] = {}
+    apply_writes(state, {}, (write for draft in drafts for write in draft.writes))
+    return state
 
 
 def _with_suffix(key: SessionKey, suffix: str) -> SessionKey:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...schema import Event, LimitExceeded, Timestamp, earlier_parts
 from ...schema.codec import MAX_EVENT_BYTES, encode, stored_decoder
 from ...schema.draft import REPEAT_WINDOW, Draft, draft_creation, draft_event
+from ...schema.state import apply_writes
 
 BATCH_EVENTS = 1000
 BATCH_BYTES = 4 * 1024 * 1024
@@ -34,6 +35,11 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 _decode_entry = stored_decoder(Entry).decode
+
+
+def _read_entry(line: bytes) -> Entry:
+    entry = _decode_entry(line)
+    return replace(entry, draft=replace(entry.draft, writes=list(entry.event.actions.writes())))
 
 
 class Recording:
@@ -84,10 +90,12 @@ class Recording:
             self.repeats += 1
             return
         self.events += 1
-        self._deltas |= checked.actions.state_delta
+        apply_writes(self._deltas, {}, draft.writes)
         had_id, had_timestamp = bool(event.id), event.timestamp is not None
         if is_latest := self._latest is None or draft.timestamp > self._latest:
             self._latest = draft.timestamp
+        # A removal has no JSON, so the writes are worked out again on the way back.
+        draft = replace(draft, writes=())
         entry = Entry(draft, had_id, had_timestamp, not had_id or (had_timestamp and is_latest))
         self._spool.write(encode(entry) + b"\n")
 
@@ -118,7 +126,7 @@ class Recording:
             if len(batch) == BATCH_EVENTS or size > BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
-            batch.append(_decode_entry(line))
+            batch.append(_read_entry(line))
             size += len(line)
         yield batch
 

@@ -231,7 +231,8 @@ class _Writer:
             out["route"] = list(route) if isinstance(route, tuple) else route
         if actions.rewind_before_invocation_id is not None:
             out["rewindBeforeInvocationId"] = actions.rewind_before_invocation_id
-        if actions.tool_confirmation is not None or actions.tool_confirmation_decision:
+        removes = actions.removed_keys or actions.removed_artifacts
+        if removes or actions.tool_confirmation is not None or actions.tool_confirmation_decision:
             self.may_have_lost = True
         return out
 

@@ -111,6 +111,8 @@ def _actions_reader(is_adk: bool, content: Read) -> ObjectReader:
         compaction=reader(Compaction, adk.COMPACTION, tuple(compaction), **compaction).read,
         route=route,
         rewind_before_invocation_id=str,
+        removed_keys=tuple_of(str),
+        removed_artifacts=tuple_of(str),
     )
 
 

@@ -112,6 +112,7 @@ actions = _some_of(
     ),
     route=_steps | st.lists(_steps, max_size=2).map(tuple),
     rewind_before_invocation_id=texts,
+    **dict.fromkeys(["removed_keys", "removed_artifacts"], st.lists(texts, max_size=2).map(tuple)),
 )
 _usages = _some_of(
     schema.Usage,
