@@ -51,13 +51,13 @@ class Stage:
 
 
 @asynccontextmanager
-async def fresh_stage():
+async def fresh_stage(history=None):
     # Not in /tmp, which is often memory, where an fsync costs nothing.
     Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir="build") as folder:
         settings = Settings(directory=folder)
         settings.bus = f"unix://{settings.socket}"
-        settings.history = f"sqlite:///{settings.directory}/history.db"
+        settings.history = history or f"sqlite:///{settings.directory}/history.db"
         async with embedded_redis(settings.directory, settings.socket):
             yield Stage(settings)
 

@@ -30,6 +30,10 @@ SELECT mark FROM turnlog_partitions WHERE partition = :partition
 -- name: set_mark
 UPDATE turnlog_partitions SET mark = :mark WHERE partition = :partition
 
+-- name: set_marks
+UPDATE turnlog_partitions SET mark = given.column2
+FROM (VALUES $rows) AS given WHERE partition = given.column1
+
 -- name: add_consumer
 INSERT INTO turnlog_positions (consumer, partition) VALUES $rows ON CONFLICT DO NOTHING
 
@@ -43,6 +47,12 @@ RETURNING fence, position
 UPDATE turnlog_positions SET position = :position
 WHERE consumer = :consumer AND partition = :partition AND fence = :fence
 RETURNING position
+
+-- name: advance_all
+UPDATE turnlog_positions SET position = given.column4
+FROM (VALUES $rows) AS given
+WHERE consumer = given.column1 AND partition = given.column2 AND fence = given.column3
+RETURNING partition
 
 -- name: positions
 SELECT consumer, partition, position FROM turnlog_positions ORDER BY consumer, partition
@@ -66,6 +76,16 @@ SELECT app, user_id, session FROM turnlog_sessions
 WHERE (app, user_id, session) > (:app, :user, :session)
     AND (app, user_id) < (:end_app, :end_user) AND deleted = 0
 ORDER BY app, user_id, session LIMIT :limit
+
+-- name: user_session_keys
+SELECT app, user_id, session FROM turnlog_sessions
+WHERE app = :app AND user_id = :user AND session > :session AND deleted = 0
+ORDER BY session LIMIT :limit
+
+-- name: app_session_keys
+SELECT app, user_id, session FROM turnlog_sessions
+WHERE app = :app AND (user_id, session) > (:user, :session) AND deleted = 0
+ORDER BY user_id, session LIMIT :limit
 
 -- name: all_session_keys
 SELECT app, user_id, session FROM turnlog_sessions
