@@ -72,8 +72,7 @@ class _Batch:
         positions.advance(transaction, SESSION_CONSUMER, self.claims)
         writes.store_records(transaction, self.incoming)
         writes.store_dead_letters(transaction, self.letters)
-        for partition, mark in self.marks.items():
-            writes.store_mark(transaction, partition, mark)
+        writes.store_marks(transaction, self.marks)
 
 
 def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[writes.Incoming]:
@@ -130,7 +129,7 @@ class SessionJob:
         batch = _Batch()
         for partition, entries in read.entries.items():
             batch.add(partition, self._claims[partition], entries)
-        await self._link.history.write(batch.store)
+        await self._link.history.write(batch.store, fenced=True)
         self._claims |= batch.claims
         ends = {each: (claim.position, batch.marks[each]) for each, claim in batch.claims.items()}
         for partition, place in (await streams.checkpoint(self._link.bus, ends)).items():

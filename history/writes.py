@@ -117,7 +117,8 @@ class _Changes:
             (*owner, key.encode(), version, encode(value))
             for (*owner, key), (version, value) in self._state.items()
         ]
-        transaction.run_rows("save_state", state)
+        # Sorted, so that two consumers lock the `app:` keys that they share in one order.
+        transaction.run_rows("save_state", sorted(state))
         store_shared_writes(transaction, list(self._sharing.items()))
         store_runs(transaction, self._runs)
         # Marked before any session is added, since a new one may take over the id at once.
@@ -128,8 +129,8 @@ class _Changes:
         transaction.run_rows("save_sessions", self._sessions)
 
 
-def store_mark(transaction: Transaction, partition: int, mark: str) -> None:
-    transaction.run("set_mark", partition=partition, mark=mark)
+def store_marks(transaction: Transaction, marks: Mapping[int, str]) -> None:
+    transaction.run_rows("set_marks", list(marks.items()))
 
 
 def store_dead_letters(transaction: Transaction, letters: Sequence[DeadLetter]) -> None:
