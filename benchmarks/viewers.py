@@ -5,6 +5,7 @@ publisher that falls behind hides nothing.
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -169,10 +170,14 @@ async def trials(kind):
     async def trial(rate, seconds=TRIAL_SECONDS):
         delays.clear()
         count, cpu_before = int(rate * seconds), sum(gateway.process.cpu_times()[:2])
-        async with asyncio.timeout(120):
-            await _publish(log, answers, rate, count)
-            while len(delays) < count * VIEWERS_A_SESSION:
-                await asyncio.sleep(0.01)
+        gc.disable()  # Its pauses here would count as the gateway's.
+        try:
+            async with asyncio.timeout(120):
+                await _publish(log, answers, rate, count)
+                while len(delays) < count * VIEWERS_A_SESSION:
+                    await asyncio.sleep(0.01)
+        finally:
+            gc.enable()
         if len(delays) > count * VIEWERS_A_SESSION:
             raise RuntimeError("A viewer got a chunk twice.")
         cpu = sum(gateway.process.cpu_times()[:2]) - cpu_before

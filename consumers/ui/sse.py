@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 
 from starlette.responses import Response
 
+from ...schema.record import RawRecord
 from .call import Call
 from .inputs import cursor, parse_named
 from .routing import SESSION, Routes
@@ -30,6 +31,8 @@ async def stream_session(call: Call) -> Response:
 
 async def _frames(batches: Batches) -> AsyncGenerator[bytes]:
     async for batch in batches:
-        yield b"".join(
-            [b"id: %b\ndata: %b\n\n" % (each.place.text.encode(), each.frame) for each in batch]
-        )
+        yield b"".join([record.once(_frame) for record in batch])
+
+
+def _frame(record: RawRecord) -> bytes:
+    return b"id: %b\ndata: %b\n\n" % (record.place.text.encode(), record.frame)
