@@ -1,8 +1,21 @@
-"""The audit: every record, in one hash chain of JSON lines."""
+"""The audit: every record, in one signed hash chain of JSON lines."""
 
 from .files import read_audit
-from .report import Problem, Report
+from .report import FoundLoss, Problem, Report
+from .signatures import Statement
 from .sink import consume_audit
+from .statements import acknowledge, latest_checkpoint, load_checkpoints
 from .verifying import verify
 
-__all__ = ["Problem", "Report", "consume_audit", "read_audit", "verify"]
+__all__ = [
+    "FoundLoss",
+    "Problem",
+    "Report",
+    "Statement",
+    "acknowledge",
+    "consume_audit",
+    "latest_checkpoint",
+    "load_checkpoints",
+    "read_audit",
+    "verify",
+]

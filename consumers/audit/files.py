@@ -7,24 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...schema import InvalidInput, Misconfigured, Unavailable
 from .lines import FORMAT
+from .signatures import Statement, read_statements
 
-HEAD = "head"
+CHECKPOINT = "checkpoint.json"
+ACKNOWLEDGEMENTS = "acknowledgements.json"
 
-_HEAD = re.compile(rb"(\d{1,18}) ([0-9a-f]{64})\s*")
 _NAME = re.compile(r"[0-9]{8}\.jsonl")
 # No record comes near this, so it only bounds what a damaged file costs to read.
 _LONGEST_LINE = 256 * 1024 * 1024
-
-
-class Head(NamedTuple):
-    """The last line known to be on disk. The files may hold more, and never less."""
-
-    number: int
-    hash: bytes
 
 
 def file_at(directory: Path, index: int) -> Path:
@@ -35,13 +29,19 @@ def list_files(directory: Path) -> list[Path]:
     return sorted(path for path in directory.iterdir() if _NAME.fullmatch(path.name))
 
 
-def read_head(directory: Path) -> Head | None:
+def read_checkpoint(directory: Path) -> Statement | None:
+    """The folder's checkpoint, unchecked. The files may hold more lines, and never fewer."""
     try:
-        with (directory / HEAD).open("rb") as file:
-            match = _HEAD.fullmatch(file.read(100))
+        return next(read_statements(directory / CHECKPOINT, "checkpoint"), None)
     except FileNotFoundError:
         return None
-    return match and Head(int(match[1]), match[2])
+
+
+def read_acknowledgements(directory: Path) -> list[Statement]:
+    try:
+        return list(filter(None, read_statements(directory / ACKNOWLEDGEMENTS, "acknowledgement")))
+    except FileNotFoundError:
+        return []
 
 
 def read_lines(path: Path) -> Iterator[bytes]:
@@ -58,17 +58,15 @@ def check_format(path: Path, format: int) -> None:
 
 
 @contextmanager
-def reading(directory: str | os.PathLike[str]) -> Iterator[tuple[Head | None, list[Path]]]:
-    """The head and the files of an audit that must exist, with errors of reading explained."""
+def reading(directory: str | os.PathLike[str]) -> Iterator[Path]:
+    """The folder of an audit that must exist, with errors of reading explained."""
     folder = Path(directory).expanduser()
     try:
         if not folder.is_dir():
             raise InvalidInput(f"There is no audit folder at {folder}.")
-        # The head goes first, so that a sink at work cannot move it past the files listed.
-        head, paths = read_head(folder), list_files(folder)
-        if not any(path.stat().st_size for path in paths):
+        if not any(path.stat().st_size for path in list_files(folder)):
             raise InvalidInput(f"The folder {folder} holds no audit lines.")
-        yield head, paths
+        yield folder
     except OSError as error:
         raise Unavailable(f"Cannot read {error.filename or folder}: {error.strerror}.") from error
 
@@ -78,7 +76,8 @@ def read_audit(directory: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
 
     Those with a `"record"` hold one. No hash is checked: `verify` does that.
     """
-    with reading(directory) as (_, paths):
+    with reading(directory) as folder:
+        paths = list_files(folder)
         for path in paths:
             for row, data in enumerate(read_lines(path), 1):
                 if path == paths[-1] and not data.endswith(b"\n"):

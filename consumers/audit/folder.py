@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...schema import Misconfigured, Unavailable
-from .files import HEAD, Head
+from .disk import sync, write_synced
 
 
 class Folder:
@@ -24,7 +24,7 @@ class Folder:
             return True
         self.unlock()
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _sync(self.path.parent)
+        sync(self.path.parent)
         self._lock = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,12 +44,9 @@ class Folder:
         if not self._is_locked() or (path.stat().st_size if path.exists() else 0) != size:
             raise Unavailable(f"Something other than the audit sink has changed {path}.")
         try:
-            with open(path, "ab", opener=_open_private) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            write_synced(path, [data], append=True)
             if not size:
-                _sync(self.path)
+                sync(self.path)
         except OSError:
             # Whole lines go too: after a failed fsync, they can be read but may not be on disk.
             with suppress(OSError):
@@ -59,15 +56,8 @@ class Folder:
     def cut(self, path: Path, size: int) -> None:
         """Cut a file to that size, and make sure of what a killed writer left unsynced."""
         os.truncate(path, size)
-        _sync(path)
-        _sync(self.path)
-
-    def store_head(self, head: Head) -> None:
-        # Not synced: a head that lags behind the files does no harm.
-        draft = self.path / f".{HEAD}"
-        with open(draft, "wb", opener=_open_private) as file:
-            file.write(b"%d %b\n" % head)
-        draft.replace(self.path / HEAD)
+        sync(path)
+        sync(self.path)
 
     def _is_locked(self) -> bool:
         """A lock on a folder that has since been moved or removed does not count."""
@@ -76,15 +66,3 @@ class Folder:
             and self.path.exists()
             and os.path.samestat(os.fstat(self._lock), self.path.stat())
         )
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

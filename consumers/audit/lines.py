@@ -25,7 +25,7 @@ class Header(msgspec.Struct, tag="header"):
 
 
 class Gap(msgspec.Struct, tag="gap"):
-    """History had purged the positions in `(after, upto]` when the sink came to them."""
+    """History had purged or erased the positions in `(after, upto]` when the sink came to them."""
 
     partition: int
     after: int
@@ -40,7 +40,23 @@ class Loss(msgspec.Struct, tag="loss"):
     positions: list[int]
 
 
-Note = Header | Gap | Loss
+class Restore(msgspec.Struct, tag="restore"):
+    """History was put back to these positions, so the records that follow count on from them."""
+
+    restored_at: str
+    positions: list[int]
+
+
+class Erased(msgspec.Struct, tag="erasure"):
+    """An erasure takes the content of these lines: each pair is a first and a last number."""
+
+    id: str
+    subject: str
+    requested_at: str
+    lines: list[tuple[int, int]]
+
+
+Note = Header | Gap | Loss | Restore | Erased
 _decode_note = msgspec.json.Decoder(Note).decode
 
 
@@ -60,6 +76,9 @@ class Line(NamedTuple):
     """The bytes that the hash covers."""
     number: int
     body: Entry | Note
+
+    def without_content(self) -> bytes:
+        return b'{"hash":"%b",%b}\n' % (self.hash, self.chained)
 
 
 def hash_of(prefix: bytes, data: bytes) -> bytes:

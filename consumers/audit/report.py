@@ -4,7 +4,9 @@ from typing import Literal
 
 import msgspec
 
-Cause = Literal["edited", "removed", "reordered", "cut-off", "gap", "lost"]
+from .signatures import Statement
+
+Cause = Literal["edited", "removed", "reordered", "cut-off", "gap", "unsigned", "lost"]
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -18,20 +20,33 @@ class Problem(msgspec.Struct, frozen=True):
         return f"{self.file}, line {self.line}: {self.cause}. {self.detail}"
 
 
+class FoundLoss(msgspec.Struct, frozen=True):
+    """A `loss` line. Without an acknowledgement it is a problem too."""
+
+    line: int
+    hash: str
+    found_at: str
+    acknowledgement: Statement | None
+
+
 class Report(msgspec.Struct, kw_only=True):
     """The counts are of what comes before the first break in the chain."""
 
     ok: bool = True
     problems: list[Problem] = []
-    """The losses that the sink noted (the first hundred), then the first break."""
+    """The losses that nobody has acknowledged (the first hundred), then the first break."""
+    deployment: str = ""
     files: int = 0
     lines: int = 0
     records: int = 0
     erased: int = 0
     """How many of the records have had their content removed."""
     skipped: int = 0
-    """Positions that history had purged before the sink came to them."""
-    head: str = ""
-    """The hash of the last line. Kept elsewhere, it vouches for all up to that line."""
-    end_checked: bool = False
-    """Whether the folder had a `head` file, without which lines missing at the end do not show."""
+    """Positions that history had purged or erased before the sink came to them."""
+    losses: list[FoundLoss] = []
+    restores: list[str] = []
+    """The times at which history was put back to a backup."""
+    checkpoint: Statement | None = None
+    """The latest one that the audit matches. Lines after it are a write under way, at best."""
+    key_trusted: bool = False
+    """Whether the key came from the caller, and not from the folder that it vouches for."""

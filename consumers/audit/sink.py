@@ -5,25 +5,28 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
 
+from ...history import erasures
 from ...history.database import Database
 from ...history.migrations import read_deployment
-from ...history.positions import read_ends
-from ...schema import Unavailable
+from ...history.positions import read_ends, read_positions
+from ...schema import InvalidInput, LeaseLost, Unavailable
 from ...schema.record import RawRecord
-from ...sessions import Log
+from ...sessions import Log, Settings
 from ..sink import run_sink
 from .folder import Folder
-from .writer import Writer
+from .signatures import key_path
+from .writer import FILE_BYTES, Writer
 
 logger = logging.getLogger("turnlog")
 
-FILE_BYTES = 32 * 1024 * 1024
+AUDIT_CONSUMER = "audit"
 
 _STANDBY_SECONDS = 0.2
 
@@ -42,12 +45,12 @@ async def consume_audit(
     A file is closed once it has `file_bytes`. Raises `Misconfigured` if the folder holds files
     that this history cannot go on from.
     """
-    folder = Folder(Path(directory or log.settings.audit).expanduser().absolute())
-    sink = _AuditSink((await log.connections.client()).link.history, folder, file_bytes)
+    history = (await log.connections.client()).link.history
+    sink = _AuditSink(history, log.settings, directory, file_bytes)
     try:
         # The lock comes before the lease: a sink that was paused past its lease still holds it.
         if not await sink.try_lock():
-            logger.warning("Another audit sink is writing to %s. This one stands by.", folder.path)
+            logger.warning("Another audit sink is writing to %s. This one stands by.", sink.path)
             task_status.started()
             task_status = anyio.TASK_STATUS_IGNORED
             while not await sink.try_lock():
@@ -59,13 +62,35 @@ async def consume_audit(
         await sink.close()
 
 
+async def note_restore(
+    history: Database, settings: Settings, directory: str | os.PathLike[str] | None = None
+) -> None:
+    """Chain that history was restored from a backup, so that the audit goes on from where it is.
+
+    No sink may be running. Raises `Misconfigured` if the audit is of another deployment.
+    """
+    sink = _AuditSink(history, settings, directory, FILE_BYTES)
+    try:
+        await sink.note_restore()
+    finally:
+        await sink.close()
+
+
 class _AuditSink:
-    name = "audit"
+    name = AUDIT_CONSUMER
     takes_all = True
 
-    def __init__(self, history: Database, folder: Folder, file_bytes: int) -> None:
+    def __init__(
+        self,
+        history: Database,
+        settings: Settings,
+        directory: str | os.PathLike[str] | None,
+        file_bytes: int,
+    ) -> None:
+        self.path = Path(directory or settings.audit).expanduser().absolute()
         self._history = history
-        self._folder = folder
+        self._folder = Folder(self.path)
+        self._key_file = key_path(settings.directory)
         self._file_bytes = file_bytes
         self._writer: Writer
         # One thread does all file work, so the lock outlasts a write whose caller was cancelled.
@@ -75,12 +100,8 @@ class _AuditSink:
         return await self._run(self._folder.try_lock)
 
     async def open(self) -> None:
-        deployment = await read_deployment(self._history)
-        assert deployment, "A client has opened this history."
-        ends = await self._history.read(read_ends)
-        self._writer = await self._run(
-            lambda: Writer(self._folder, deployment, ends, self._file_bytes)
-        )
+        await self._read_files()
+        self._writer.check_not_ahead(await self._history.read(read_ends))
 
     async def close(self) -> None:
         unlocked = self._thread.submit(self._folder.unlock)
@@ -90,17 +111,47 @@ class _AuditSink:
 
     async def resume(self, stored: Mapping[int, int]) -> Mapping[int, int]:
         await self.open()
-        return await self._run(lambda: self._writer.resume(stored))
+        await self._resume(stored)
+        return {partition: self._writer.positions[partition] for partition in stored}
 
     async def write(
         self, records: Mapping[int, list[RawRecord]], reached: Mapping[int, int]
     ) -> None:
+        # Asked after the records were read, so that none from after an erasure gets ahead of it.
+        await self.idle()
         await self._run(lambda: self._writer.write(records, reached))
+
+    async def idle(self) -> None:
+        if await self._history.read(erasures.read_unaudited):
+            raise LeaseLost("An erasure has fenced the sink, which resumes with it.")
+
+    async def note_restore(self) -> None:
+        await self._read_files()
+        positions = await self._history.read(read_positions)
+        await self._resume(positions.get(AUDIT_CONSUMER, {}))
+        ends = await self._history.read(read_ends)
+        await self._run(lambda: self._writer.note_restore(ends))
+
+    async def _read_files(self) -> None:
+        if not (deployment := await read_deployment(self._history)):
+            raise InvalidInput(f"There is no history at {self._history.name}.")
+        self._writer = await self._run(
+            lambda: Writer(self._folder, deployment, self._key_file, self._file_bytes)
+        )
+
+    async def _resume(self, stored: Mapping[int, int]) -> None:
+        whole = await self._run(lambda: self._writer.resume(stored))
+        # Files that were put back from a copy may hold what has been erased since.
+        due = erasures.read_unaudited if whole else erasures.read_erasures
+        for erasure in await self._history.read(due):
+            if erasure.stage != "requested":
+                await self._run(partial(self._writer.erase, erasure))
+                await self._history.write(partial(erasures.mark_audited, erasure=erasure))
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.wrap_future(self._thread.submit(work))
         except OSError as error:
             raise Unavailable(
-                f"Cannot write the audit in {self._folder.path}: {error.strerror}."
+                f"Cannot write the audit in {self.path}: {error.strerror}."
             ) from error

@@ -20,7 +20,8 @@ import redis
 from support.deployment import caught_up
 from support.waiting import eventually
 from turnlog.consumers import consume_audit
-from turnlog.consumers.audit import read_audit, verify
+from turnlog.consumers.audit import acknowledge, latest_checkpoint, read_audit, verify
+from turnlog.consumers.audit.lines import Chain
 from turnlog.schema import Event, Misconfigured, SessionKey
 
 KEY = SessionKey("shop", "ann", "s1")
@@ -173,11 +174,11 @@ async def test_a_write_cut_short_is_finished_once(deployment, log, folder, kept,
     await log.append_many(KEY, [say("more") for _ in range(3)])
     await audit(deployment, log, file_bytes=file_bytes)
 
-    # What a kill leaves: part of the write, and neither the head nor the position moved.
+    # What a kill leaves: part of the write, and neither the checkpoint nor the position moved.
     last = max(folder.glob("*.jsonl"))
     start = len(before.get(last.name, b""))
     os.truncate(last, start + int((last.stat().st_size - start) * kept))
-    (folder / "head").write_bytes(before["head"])
+    (folder / "checkpoint.json").write_bytes(before["checkpoint.json"])
     for row in stored:
         deployment.sql(
             "UPDATE turnlog_positions SET position = ? WHERE consumer = 'audit' AND partition = ?",
@@ -289,12 +290,12 @@ def drop_last_line(folder):
     file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
 
 
-def drop_last_line_and_head(folder):
+def drop_last_line_and_checkpoint(folder):
     drop_last_line(folder)
-    (folder / "head").unlink()
+    (folder / "checkpoint.json").unlink()
 
 
-@pytest.mark.parametrize("harm", [drop_last_line, drop_last_line_and_head, shutil.rmtree])
+@pytest.mark.parametrize("harm", [drop_last_line, drop_last_line_and_checkpoint, shutil.rmtree])
 @pytest.mark.parametrize("running", [False, True], ids=["stopped", "running"])
 async def test_a_loss_is_made_good_and_stays_on_record(deployment, log, folder, harm, running):
     await fill(log)
@@ -312,6 +313,58 @@ async def test_a_loss_is_made_good_and_stays_on_record(deployment, log, folder, 
     assert seqs(folder) == {KEY: list(range(7))}
     report = verify(folder)
     assert (report.ok, report.records, causes(folder)) == (False, 7, ["lost"])
+
+    [loss] = acknowledge(folder, deployment.directory / "audit.key", "The disk was replaced.")
+    report = verify(folder)
+    assert (report.ok, [each.line for each in report.losses]) == (True, [loss.line])
+    assert report.losses[0].acknowledgement.reason == "The disk was replaced."
+
+
+async def test_the_key_is_private_lasts_and_lies_outside_the_audit(deployment, log, folder):
+    await fill(log)
+    await audit(deployment, log)
+    first = latest_checkpoint(folder)
+    await log.append(KEY, say("next"))
+    await audit(deployment, log)
+
+    assert (deployment.directory / "audit.key").stat().st_mode & 0o777 == 0o600
+    assert not any(b"PRIVATE" in data for data in contents(folder).values())
+    report = verify(folder, checkpoints=[first])
+    assert (report.ok, report.key_trusted, report.checkpoint.line) == (True, True, first.line + 1)
+
+
+async def test_the_sink_signs_no_line_that_was_added_behind_its_back(deployment, log, folder):
+    await fill(log)
+    await audit(deployment, log)
+    checkpoint, last = latest_checkpoint(folder), list(read_audit(folder))[-1]
+    chain = Chain({last["partition"]: last["position"]})
+    chain.number, chain.hash = checkpoint.line, checkpoint.hash.encode()
+    with (folder / "00000001.jsonl").open("ab") as file:
+        file.write(chain.add_record(last["partition"], last["position"] + 1, b'"forged"'))
+    await log.append(KEY, say("next"))
+    await audit(deployment, log)
+
+    assert b"forged" not in contents(folder)["00000001.jsonl"]
+    assert seqs(folder) == {KEY: list(range(7))}
+    assert verify(folder, keys=[checkpoint.key]).ok
+
+
+async def test_a_checkpoint_of_another_key_is_a_loss(deployment, log, folder):
+    await fill(log)
+    await audit(deployment, log)
+    (deployment.directory / "audit.key").unlink()
+    await audit(deployment, log)
+    assert causes(folder) == ["lost"]
+
+
+async def test_a_key_file_that_is_no_key_is_refused_and_kept(
+    deployment, log, monkeypatch, tmp_path
+):
+    (file := tmp_path / "mine.pem").write_text("not a key")
+    monkeypatch.setenv("TURNLOG_AUDIT_KEY", str(file))
+    with pytest.raises(Misconfigured, match="not an Ed25519 private key"):
+        await consume_audit(log)
+    assert file.read_text() == "not a key"
 
 
 async def test_an_edit_does_not_stop_the_sink_and_is_not_covered_up(deployment, log, folder):

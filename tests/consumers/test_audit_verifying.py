@@ -3,11 +3,31 @@
 import json
 import random
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from turnlog.consumers.audit import read_audit, verify
+from turnlog.consumers.audit import latest_checkpoint, load_checkpoints, read_audit, verify
 from turnlog.schema import InvalidInput, Misconfigured, TurnlogError
+
+OURS, THEIRS = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
+LOSS = {"type": "loss", "found_at": "2026-01-01T00:00:00Z", "lines": 9, "positions": [8]}
+
+
+def public(key):
+    return key.public_key().public_bytes_raw().hex()
+
+
+def statement(type, line, hash, key, reason=""):
+    fields = {"type": type, "deployment": "d", "line": line, "hash": hash}
+    fields |= {"signed_at": "2026-01-01T00:00:00Z", "reason": reason}
+    signature = key.sign(" ".join(map(str, ["turnlog-audit", *fields.values()])).encode())
+    return json.dumps({**fields, "key": public(key), "signature": signature.hex()}) + "\n"
+
+
+def erasure(*spans):
+    return {"type": "erasure", "id": "e", "subject": "s", "requested_at": "t", "lines": spans}
 
 
 def compact(value):
@@ -35,7 +55,7 @@ def without_content(line):
     return {name: value for name, value in line.items() if name not in ("salt", "record")}
 
 
-def write_chain(folder, *files):
+def write_chain(folder, *files, key=OURS):
     hash, number = "0" * 64, 0
     for index, bodies in enumerate(files, 1):
         text = ""
@@ -45,7 +65,7 @@ def write_chain(folder, *files):
             hash = sha256((hash + chained).encode()).hexdigest()
             text += compact({"hash": hash, "line": number, **body}) + "\n"
         (folder / f"{index:08}.jsonl").write_bytes(text.encode())
-    (folder / "head").write_text(f"{number} {hash}\n")
+    (folder / "checkpoint.json").write_text(statement("checkpoint", number, hash, key))
 
 
 @pytest.fixture
@@ -63,10 +83,14 @@ def load(folder):
     return {path: path.read_bytes().splitlines(True) for path in sorted(folder.glob("*.jsonl"))}
 
 
-def found(folder):
-    report = verify(folder)
+def index_of(path):
+    return int(path.stem) if path.suffix == ".jsonl" else path.stem
+
+
+def found(folder, **options):
+    report = verify(folder, keys=[public(OURS)], **options)
     assert report.ok == (not report.problems)
-    return [(int(each.file[-14:-6]), each.line, each.cause) for each in report.problems]
+    return [(index_of(Path(each.file)), each.line, each.cause) for each in report.problems]
 
 
 def test_a_whole_chain_is_counted_and_its_progress_reported(folder):
@@ -74,23 +98,39 @@ def test_a_whole_chain_is_counted_and_its_progress_reported(folder):
     report = verify(folder, on_progress=lambda *step: steps.append(step))
     size = sum(path.stat().st_size for path in folder.glob("*.jsonl"))
     assert (report.ok, report.files, report.lines, report.records) == (True, 3, 21, 18)
-    assert (report.head, report.end_checked) == (list(read_audit(folder))[-1]["hash"], True)
+    assert (report.checkpoint.hash, report.key_trusted) == (
+        list(read_audit(folder))[-1]["hash"],
+        False,
+    )
     assert (steps, steps[-1]) == (sorted(steps), (size, size))
 
 
-def test_erasing_a_user_leaves_the_chain_whole_and_is_counted(folder):
-    head = verify(folder).head
-    for path, lines in load(folder).items():
-        erased = [
-            compact(without_content(json.loads(line))).encode() + b"\n"
-            if b"user1" in line
-            else line
-            for line in lines
-        ]
-        path.write_bytes(b"".join(erased))
-        assert b"user1" not in path.read_bytes()
-    report = verify(folder)
-    assert (report.ok, report.records, report.erased, report.head) == (True, 18, 9, head)
+def test_content_may_be_missing_only_where_a_signed_erasure_says(tmp_path):
+    start = [header(0), without_content(record(0, 1)), record(0, 2), without_content(record(0, 3))]
+    write_chain(tmp_path, [*start, erasure((2, 2), (4, 4))])
+    assert (found(tmp_path), verify(tmp_path).erased) == ([], 2)
+
+    write_chain(tmp_path, [*start, erasure((2, 3))])
+    assert found(tmp_path) == [(1, 4, "edited")]
+
+    write_chain(tmp_path, start)
+    checkpoint = (tmp_path / "checkpoint.json").read_bytes()
+    write_chain(tmp_path, [*start, erasure((2, 4))])
+    (tmp_path / "checkpoint.json").write_bytes(checkpoint)
+    assert found(tmp_path) == [(1, 2, "edited")]
+
+
+def test_an_erasure_that_begins_during_a_verification_is_no_problem(tmp_path):
+    first, second = [header(0), record(0, 1)], [header(1), record(0, 2)]
+    write_chain(tmp_path, first, second)
+
+    def erase_once(done, total):
+        if not (tmp_path / "00000003.jsonl").exists():
+            erased = [second[0], without_content(second[1])]
+            write_chain(tmp_path, first, erased, [header(2), erasure((4, 4))])
+
+    report = verify(tmp_path, on_progress=erase_once)
+    assert (report.ok, report.erased) == (True, 1)
 
 
 def test_random_edits_drops_and_swaps_are_each_named(folder):
@@ -98,7 +138,7 @@ def test_random_edits_drops_and_swaps_are_each_named(folder):
     for _ in range(1500):
         index, path = chance.choice(list(enumerate(original, 1)))
         lines, row = list(original[path]), chance.randrange(7)
-        match chance.choice(["edit", "drop", "swap", "repeat"]):
+        match chance.choice(["edit", "drop", "swap", "repeat", "empty"]):
             case "edit":
                 line = bytearray(lines[row])
                 line[chance.randrange(len(line) - 1)] ^= chance.randrange(1, 256)
@@ -112,6 +152,10 @@ def test_random_edits_drops_and_swaps_are_each_named(folder):
                 row, other = sorted(chance.sample(range(7), 2))
                 lines[row], lines[other] = lines[other], lines[row]
                 expected = (index, row + 1, "reordered")
+            case "empty":
+                row = row or 1
+                lines[row] = compact(without_content(json.loads(lines[row]))).encode() + b"\n"
+                expected = (index, row + 1, "edited")
             case _:
                 lines.insert(row, lines[row])
                 expected = (index, row + 2, "reordered")
@@ -136,22 +180,70 @@ def test_a_removed_file_is_named(folder, index, expected):
     assert found(folder) == [expected]
 
 
-def test_a_line_being_written_is_no_problem_unless_the_head_is_gone(folder):
+def test_a_line_being_written_is_no_problem_unless_the_checkpoint_is_gone(folder):
     with (folder / "00000003.jsonl").open("ab") as file:
         file.write(b'{"hash":"12')
     assert found(folder) == []
     assert len(list(read_audit(folder))) == 21
-    (folder / "head").unlink()
+    (folder / "checkpoint.json").unlink()
     assert found(folder) == [(3, 8, "cut-off")]
-    assert not verify(folder).end_checked
 
 
-def test_a_chain_written_anew_does_not_match_the_head(tmp_path):
+def test_a_chain_written_anew_fails_whatever_is_done_about_its_checkpoint(tmp_path):
     write_chain(tmp_path, [header(0), record(0, 1)])
-    head = (tmp_path / "head").read_bytes()
-    write_chain(tmp_path, [header(0, 0), record(1, 1)])
-    (tmp_path / "head").write_bytes(head)
+    file = tmp_path / "checkpoint.json"
+    original = file.read_text()
+
+    write_chain(tmp_path, [header(0, 0), record(1, 1)], key=THEIRS)
+    assert found(tmp_path) == [("checkpoint", 1, "unsigned")]
+    file.write_text(file.read_text().replace(public(THEIRS), public(OURS)))
+    assert found(tmp_path) == [("checkpoint", 1, "unsigned")]
+    file.unlink()
+    assert found(tmp_path) == [("checkpoint", 1, "unsigned")]
+    file.write_text(original)
     assert found(tmp_path) == [(1, 2, "edited")]
+
+
+def test_kept_checkpoints_catch_the_holder_of_the_key(tmp_path):
+    lines, kept = [header(0), *(record(0, n) for n in range(1, 6))], []
+    for count in (2, 4, 6):
+        write_chain(tmp_path, lines[:count])
+        kept.append(latest_checkpoint(tmp_path))
+    assert found(tmp_path, checkpoints=kept) == []
+
+    write_chain(tmp_path, lines[:5])
+    assert (found(tmp_path), found(tmp_path, checkpoints=kept)) == ([], [(1, 6, "cut-off")])
+
+    write_chain(
+        tmp_path, [*lines[:2], {"type": "gap", "partition": 0, "after": 1, "upto": 2}, *lines[3:]]
+    )
+    assert (found(tmp_path), found(tmp_path, checkpoints=kept)) == ([], [(1, 4, "edited")])
+    assert "lines 3 to 4" in verify(tmp_path, checkpoints=kept).problems[0].detail
+
+
+def test_a_file_of_kept_checkpoints_may_be_saved_again_but_not_changed(folder):
+    file, checkpoint = folder / "kept.txt", latest_checkpoint(folder)
+    file.write_bytes(b"\xef\xbb\xbf" + (checkpoint.json + b"\n").replace(b"\n", b"\r\n") * 2)
+    assert load_checkpoints(file) == [checkpoint] * 2
+
+    file.write_bytes(checkpoint.json.replace(b'"line":21', b'"line":20'))
+    with pytest.raises(InvalidInput, match="line 20 has been changed"):
+        verify(folder, checkpoints=load_checkpoints(file))
+    for content, message in [(b"", "holds no checkpoint"), (b"\xff{", "Entry 1 of")]:
+        file.write_bytes(content)
+        with pytest.raises(InvalidInput, match=message):
+            load_checkpoints(file)
+    with pytest.raises(InvalidInput, match="64 hex digits"):
+        verify(folder, keys=["audit.key"])
+
+
+def test_only_a_trusted_key_acknowledges_a_loss_and_only_that_loss(tmp_path):
+    write_chain(tmp_path, [header(0), LOSS, record(0, 1), LOSS])
+    file, hash = tmp_path / "acknowledgements.json", list(read_audit(tmp_path))[1]["hash"]
+    file.write_text(statement("acknowledgement", 2, hash, THEIRS, "Fine."))
+    assert found(tmp_path) == [(1, 2, "lost"), (1, 4, "lost")]
+    file.write_text(statement("acknowledgement", 2, hash, OURS, "Fine."))
+    assert found(tmp_path) == [(1, 4, "lost")]
 
 
 @pytest.mark.parametrize(
@@ -172,8 +264,7 @@ def test_right_hashes_do_not_excuse_wrong_lines(tmp_path, files, expected):
 
 
 def test_a_loss_does_not_hide_a_later_edit(tmp_path):
-    loss = {"type": "loss", "found_at": "2026-01-01T00:00:00Z", "lines": 9, "positions": [8]}
-    write_chain(tmp_path, [header(0), loss, record(0, 1), {**record(0, 2), "record": {}}])
+    write_chain(tmp_path, [header(0), LOSS, record(0, 1), {**record(0, 2), "record": {}}])
     assert found(tmp_path) == [(1, 2, "lost"), (1, 4, "edited")]
 
 
