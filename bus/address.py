@@ -4,9 +4,9 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from redis.asyncio.connection import ConnectionPool, parse_url
+from redis.asyncio.connection import ConnectionPool, SSLConnection, parse_url
 
-from ..schema import InvalidInput
+from ..schema import InvalidInput, Misconfigured
 from ..schema.urls import without_secrets
 
 CONNECT_TIMEOUT = 3.0
@@ -25,6 +25,7 @@ _EXAMPLES = {
     "sentinel": "redis+sentinel://one:26379,two:26379/mymaster/0",
     "cluster": "redis+cluster://one:6379,two:6379",
 }
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _FIXED_OPTIONS = {
     "protocol": 2,
     "decode_responses": False,
@@ -55,14 +56,26 @@ def parse_address(url: str) -> Address:
             address = Address("", {**parse_url(url), **_FIXED_OPTIONS})
         else:
             raise ValueError
-        ConnectionPool(**address.options).make_connection()
+        connection = ConnectionPool(**address.options).make_connection()
     except Exception:
         # The cause is dropped, since it may quote a piece of a password.
         raise InvalidInput(
             f"{without_secrets(url)} is not a Redis URL such as {_EXAMPLES[kind]}. Check the "
             "options after `?`, and percent-encode any / ? # in a password."
         ) from None
+    if isinstance(connection, SSLConnection):
+        _check_tls_files(connection, address.options)
     return address
+
+
+def _check_tls_files(connection: SSLConnection, options: Options) -> None:
+    if files := [f"{name}={options[name]}" for name in _TLS_FILES if name in options]:
+        try:
+            connection.ssl_context.get()
+        except (OSError, TypeError) as error:
+            raise Misconfigured(
+                f"Cannot load the certificates for Redis ({', '.join(files)}): {error}"
+            ) from error
 
 
 def _network_address(kind: str, parts: re.Match[str]) -> Address:

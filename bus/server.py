@@ -1,24 +1,22 @@
 """Redis as the bus sees it, be it one server, a Sentinel's master or a Cluster."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 from redis import exceptions
+from redis.asyncio.connection import SSLConnection
 
 from ..schema.urls import without_secrets
 from .address import parse_address
 from .errors import FAILURES, translate
 from .guarantees import Guarantees, ask_guarantees
 from .node import Node
+from .permissions import check_permissions
+from .scripts import absent_key, load_script
 from .topology import open_topology, slot_of
 
 CALL_TIMEOUT = 10.0
-
-_LUA = Path(__file__).parent / "lua"
 
 T = TypeVar("T")
 
@@ -28,6 +26,7 @@ class Server:
         self.name = without_secrets(url)
         address = parse_address(url)
         self.is_cluster = address.kind == "cluster"
+        self.uses_tls = address.options.get("connection_class") is SSLConnection
         self._kind = address.kind
         self._topology = open_topology(address)
 
@@ -49,9 +48,9 @@ class Server:
             raise translate(error, self.name) from error
 
     async def script(self, name: str, keys: Sequence[str | bytes], args: Sequence[Any]) -> Any:
-        source, digest = _load_script(name, self.is_cluster)
+        source, digest = load_script(name, self.is_cluster)
         if self.is_cluster:
-            keys = [*keys, _absent_key(keys[0])]
+            keys = [*keys, absent_key(keys[0])]
         try:
             return await self.command("EVALSHA", digest, len(keys), *keys, *args)
         except exceptions.NoScriptError:
@@ -69,6 +68,9 @@ class Server:
         each = await self.on_masters(lambda node: ask_guarantees(node, self._kind))
         return each[0]._replace(used_memory=sum(one.used_memory for one in each))
 
+    async def check_permissions(self) -> None:
+        await self.on_masters(lambda node: check_permissions(node, in_cluster=self.is_cluster))
+
     async def keys_beside(self, key: str) -> list[bytes]:
         """Every key in the Cluster's slot of this one."""
         return await self.command("CLUSTER", "GETKEYSINSLOT", slot_of(key), 2**31 - 1, near=key)
@@ -85,20 +87,3 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
             raise result
         results.append(result)
     return results
-
-
-def _absent_key(beside: str | bytes) -> str:
-    """A key that never exists, and so makes a Cluster hold a script back while its slot moves.
-
-    Were it let in, it would fail halfway, on the first key that it deletes and touches again.
-    """
-    text = beside if isinstance(beside, str) else beside.decode()
-    return text[: text.index("}")] + "}:absent"
-
-
-@cache
-def _load_script(name: str, has_absent_key: bool) -> tuple[bytes, str]:
-    shebang, _, body = (_LUA / f"{name}.lua").read_bytes().partition(b"\n")
-    opening = b"table.remove(KEYS)" if has_absent_key else b""
-    source = b"\n".join((shebang, opening, (_LUA / "prelude.lua").read_bytes(), body))
-    return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

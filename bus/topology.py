@@ -171,7 +171,8 @@ class Sentinel(_Discovered):
             ) from error
         except exceptions.ResponseError as error:
             raise WrongServer(
-                f"{sentinel.name} is not a sentinel that names a master {service!r}: {error!s:.200}"
+                f"{sentinel.name} is not a sentinel that names a master {service!r} "
+                f"({str(error).partition(', with args')[0]:.200})."
             ) from error
         master = dict(zip(reply[::2], reply[1::2], strict=True))
         at = (master[b"ip"].decode(), int(master[b"port"]))

@@ -19,6 +19,8 @@ from ..schema.head import HistoryEnd
 from .settings import Settings
 
 _GUARANTEES_TTL = 5.0
+_NO_TLS_HINT = "If it is up and wants TLS, begin the URL with `rediss`."
+_TLS_HINT = "If it is up, check that the port speaks TLS and that it trusts the client certificate."
 
 
 class Link:
@@ -41,6 +43,7 @@ class Link:
             history = migrations.open_database(settings.history)
             on_failure.push_async_callback(history.close)
             guarantees = await _first_contact(server, settings)
+            await server.check_permissions()
             # Redis is asked first: a deployment is in history before it is in Redis.
             owner = await deployment_on(server)
             deployment = await migrations.read_deployment(history)
@@ -84,8 +87,12 @@ async def _first_contact(server: Server, settings: Settings) -> Guarantees:
     try:
         return await server.guarantees()
     except Unavailable as error:
-        if not settings.embedded:
+        if settings.bus.startswith("unix:") and not settings.embedded:
             raise
+        if not settings.embedded:
+            # A server that objects to TLS, or to the lack of it, may only hang up or stay silent.
+            hint = _TLS_HINT if server.uses_tls else _NO_TLS_HINT
+            raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
         raise Unavailable(
             f"Nothing is running in {settings.directory}. Start it with `turnlog up`, or name "
             "your servers in TURNLOG_BUS and TURNLOG_HISTORY."
