@@ -23,15 +23,23 @@ async def renew_leases(
     """Stay a member for `lease_ms` more (0 leaves), and learn which partitions to work on."""
     granted = await bus.run(
         "renew_leases",
-        [leases_key(member.consumer)],
+        [leases_key(member.consumer), _changes_key(member.consumer)],
         *(member.worker, lease_ms, note, bus.partitions, int(member.takes_all), *busy),
     )
     return frozenset(granted)
 
 
+async def wait_for_change(bus: Bus, consumer: str, seen: str) -> str:
+    """Block until a worker has come, gone or let go since `seen`, or for about a second."""
+    after = ((_changes_key(consumer), seen),)
+    for _, [(entry, _)] in await bus.blocked_reads.wait([after]):
+        return entry.decode()
+    return seen
+
+
 async def read_workers(bus: Bus, consumer: str) -> list[str]:
     """The note of each live worker. A consumer's says what it is stuck on, if anything."""
-    seconds, microseconds = await bus.server.command("TIME")
+    seconds, microseconds = await bus.server.command("TIME", near=leases_key(consumer))
     now_ms = int(seconds) * 1000 + int(microseconds) // 1000
     fields = await bus.server.command("HGETALL", leases_key(consumer))
     beats = [
@@ -40,3 +48,7 @@ async def read_workers(bus: Bus, consumer: str) -> list[str]:
         if field.startswith(b"w:")
     ]
     return [note for expiry, _, note in beats if int(expiry) > now_ms]
+
+
+def _changes_key(consumer: str) -> str:
+    return f"{leases_key(consumer)}/changes"

@@ -1,24 +1,19 @@
 """The consumer loop: hold leases, work through batches, and outlast outages."""
 
+import asyncio
 import logging
-import os
-import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
 import anyio
 from anyio.abc import TaskStatus
 
-from ..bus.leases import Member, renew_leases
 from ..history.positions import add_consumer
-from ..schema import LeaseLost, TurnlogError, Unavailable
+from ..schema import LeaseLost, Unavailable
 from ..sessions.link import Link
+from .lease import Lease
 
 logger = logging.getLogger("turnlog")
-
-HEARTBEAT_SECONDS = 1.0
-LEASE_MS = 4000
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
@@ -39,34 +34,43 @@ class Job(Protocol):
         ...
 
     async def wait(self) -> None:
-        """Wait for more work, or for about a second."""
+        """Wait for more work, or for about a second. It may be cut short."""
 
 
 class ConsumerLoop:
-    def __init__(self, link: Link, job: Job) -> None:
+    def __init__(
+        self, link: Link, job: Job, *, finish: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """`finish` runs at the end, shielded, while the leases still hold."""
+        self.trouble = ""
+        """An outage that the job is waiting out by itself."""
         self._link = link
         self._job = job
-        worker = f"{time.time_ns():020}{os.urandom(4).hex()}"
-        self._member = Member(job.name, worker, job.takes_all)
-        self._granted: frozenset[int] = frozenset()
-        self._granted_until = 0.0
-        self._held: frozenset[int] = frozenset()
-        self._problem = ""
-        self._beaten = anyio.Event()
+        self._finish = finish
+        self._lease = Lease(link.bus, job.name, takes_all=job.takes_all)
+        self._held: frozenset[int] | None = frozenset()
+
+    def holds(self, partition: int) -> bool:
+        return partition in self._lease.granted
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Run until cancelled. Only an error that retrying cannot mend comes out."""
         partitions = self._link.bus.partitions
         await self._link.history.write(lambda tx: add_consumer(tx, self._job.name, partitions))
-        await self._beat()
-        heart = self._link.spawn(self._keep_beating())
+        await self._lease.renew()
+        heart = self._link.spawn(self._lease.keep())
         try:
             task_status.started()
             await self._keep_working()
         finally:
-            heart.cancel()
-            with anyio.move_on_after(HEARTBEAT_SECONDS, shield=True), suppress(TurnlogError):
-                await renew_leases(self._link.bus, self._member, 0)
+            with anyio.CancelScope(shield=True):
+                try:
+                    if self._finish:
+                        await self._finish()
+                finally:
+                    heart.cancel()
+                await asyncio.wait([heart])
+                await self._lease.leave()
 
     async def _keep_working(self) -> None:
         pause = _FIRST_PAUSE
@@ -74,43 +78,36 @@ class ConsumerLoop:
             try:
                 await self._step()
             except (LeaseLost, Unavailable) as error:
-                self._held = frozenset()
-                if isinstance(error, Unavailable) and str(error) != self._problem:
-                    self._problem = str(error)
-                    logger.warning("The %s consumer keeps trying. %s", self._job.name, error)
+                self._held = None
+                if isinstance(error, Unavailable):
+                    self._report(str(error))
                 await anyio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE)
             else:
                 pause = _FIRST_PAUSE
 
     async def _step(self) -> None:
-        # A worker that was paused must hear from Redis again before it claims anything.
-        granted = self._granted if time.monotonic() < self._granted_until else frozenset()
+        granted = self._lease.granted
         if granted != self._held:
-            self._held = granted
-            await self._job.take(granted)
+            await self._take(granted)
         worked = bool(granted) and await self._job.work()
-        if self._problem:
-            self._problem = ""
+        self._report(self.trouble)
+        if not worked and granted == self._lease.granted:
+            with self._lease.until_changed():
+                await (self._job.wait() if granted else anyio.sleep_forever())
+
+    async def _take(self, granted: frozenset[int]) -> None:
+        lease = self._lease
+        lease.busy |= granted
+        await self._job.take(granted)
+        let_go = lease.busy - granted
+        self._held = lease.busy = granted
+        if let_go:
+            await lease.renew()
+
+    def _report(self, problem: str) -> None:
+        if problem and problem != self._lease.note:
+            logger.warning("The %s consumer keeps trying. %s", self._job.name, problem)
+        elif self._lease.note and not problem:
             logger.warning("The %s consumer is working again.", self._job.name)
-        if not granted:
-            await self._beaten.wait()
-        elif not worked:
-            await self._job.wait()
-
-    async def _keep_beating(self) -> None:
-        while True:
-            await anyio.sleep(HEARTBEAT_SECONDS)
-            try:
-                await self._beat()
-            except TurnlogError as error:
-                logger.debug("The %s consumer missed a heartbeat: %s", self._job.name, error)
-
-    async def _beat(self) -> None:
-        sent = time.monotonic()
-        self._granted = await renew_leases(
-            self._link.bus, self._member, LEASE_MS, busy=self._held, note=self._problem
-        )
-        self._granted_until = sent + LEASE_MS / 1000
-        beaten, self._beaten = self._beaten, anyio.Event()
-        beaten.set()
+        self._lease.note = problem

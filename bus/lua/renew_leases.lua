@@ -4,13 +4,22 @@
 -- the fencing numbers in history keep it safe.
 --
 -- KEYS[1]  the consumer's leases: "w:<worker>" is "expiry note", "p:<partition>" is a worker
+-- KEYS[2]  a stream that wakes the workers when the deal has changed
 -- ARGV     2 worker, 3 lease in milliseconds (0 to leave), 4 its note, 5 partition count,
 --          6 '1' if one worker takes all, then the partitions that it is still working on
 -- Returns  the partitions that the worker should work on
 
-local leases, me = KEYS[1], ARGV[2]
+local leases, changes, me = KEYS[1], KEYS[2], ARGV[2]
 local lease_ms, now_ms = tonumber(ARGV[3]), math.floor(now_us() / 1000)
-redis.call('HSET', leases, 'w:' .. me, int(now_ms + lease_ms) .. ' ' .. ARGV[4])
+
+local function wake_workers()
+  redis.call('XADD', changes, 'MAXLEN', 1, '*', 'by', me)
+  redis.call('EXPIRE', changes, 10)
+end
+
+if redis.call('HSET', leases, 'w:' .. me, int(now_ms + lease_ms) .. ' ' .. ARGV[4]) == 1 then
+  wake_workers()
+end
 
 local fields, workers, alive, holders = redis.call('HGETALL', leases), {}, {}, {}
 for i = 1, #fields, 2 do
@@ -21,6 +30,7 @@ for i = 1, #fields, 2 do
     workers[#workers + 1], alive[name] = name, true
   else
     redis.call('HDEL', leases, fields[i])
+    wake_workers()
   end
 end
 if not alive[me] then
@@ -38,6 +48,7 @@ for partition = 0, tonumber(ARGV[5]) - 1 do
   if workers[ARGV[6] == '1' and 1 or partition % #workers + 1] ~= me then
     if holder == me and not busy[partition] then
       redis.call('HDEL', leases, 'p:' .. partition)
+      wake_workers()
     end
   elseif holder == me or not alive[holder] then
     granted[#granted + 1] = partition
