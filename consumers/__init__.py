@@ -1,7 +1,24 @@
 """The consumers of the log: the session consumer, the sinks, and your own."""
 
 from .audit import consume_audit
+from .dead_letters import Parked, drop_dead_letters, list_parked, retry_dead_letters
 from .definition import Consumer, consumer
+from .failures import TryLater
+from .handling import consume
+from .managing import move_consumer, remove_consumer
 from .session import consume_sessions
 
-__all__ = ["Consumer", "consume_audit", "consume_sessions", "consumer"]
+__all__ = [
+    "Consumer",
+    "Parked",
+    "TryLater",
+    "consume",
+    "consume_audit",
+    "consume_sessions",
+    "consumer",
+    "drop_dead_letters",
+    "list_parked",
+    "move_consumer",
+    "remove_consumer",
+    "retry_dead_letters",
+]

@@ -49,7 +49,7 @@ class Consumer:
     pause: float = 0.25
     """The seconds before the first retry. Each further one waits twice as long."""
     outages: tuple[type[Exception], ...] = ()
-    """More errors that mean a service is down, as `ConnectionError` and `TimeoutError` do."""
+    """More errors that mean a service is down, as `ConnectionError` does. They park nothing."""
 
     def __post_init__(self) -> None:
         _check_name(self.name)

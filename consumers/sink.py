@@ -44,6 +44,25 @@ async def run_sink(
     await ConsumerLoop(client.link, _SinkJob(client, sink)).run(task_status=task_status)
 
 
+def read_next(
+    tx: Transaction, claims: Mapping[int, Claim]
+) -> tuple[dict[int, list[RawRecord]], dict[int, int], bool]:
+    """The next records, the positions that they reach, and whether more are waiting."""
+    ends = positions.read_ends(tx)
+    records, reached, size = {}, {}, 0
+    for partition, claim in claims.items():
+        if claim.position < ends[partition] and size < PAGE_BYTES:
+            page = read_partition(tx, partition, claim.position, ends[partition])
+            size += sum(map(len, page))
+            # No page means that the rest was deleted before this sink existed.
+            reached[partition] = ends[partition]
+            if page:
+                records[partition] = list(map(RawRecord, page))
+                reached[partition] = records[partition][-1].header.position
+    behind = any(reached.get(p, claim.position) < ends[p] for p, claim in claims.items())
+    return records, reached, behind
+
+
 class _SinkJob:
     def __init__(self, client: Client, sink: Sink) -> None:
         self.name = sink.name
@@ -62,7 +81,7 @@ class _SinkJob:
             await self._advance(await self._sink.resume(stored))
 
     async def work(self) -> bool:
-        records, reached, full = await self._history.read(self._read)
+        records, reached, full = await self._history.read(lambda tx: read_next(tx, self._claims))
         if not reached:
             return False
         await self._sink.write(records, reached)
@@ -74,24 +93,8 @@ class _SinkJob:
     async def wait(self) -> None:
         await self._progress.wait()
 
-    def _read(self, tx: Transaction) -> tuple[dict[int, list[RawRecord]], dict[int, int], bool]:
-        """The next records, the positions that they reach, and whether more are waiting."""
-        ends = positions.read_ends(tx)
-        records, reached, size = {}, {}, 0
-        for partition, claim in self._claims.items():
-            if claim.position < ends[partition] and size < PAGE_BYTES:
-                page = read_partition(tx, partition, claim.position, ends[partition])
-                size += sum(map(len, page))
-                # No page means that the rest was deleted before this sink existed.
-                reached[partition] = ends[partition]
-                if page:
-                    records[partition] = list(map(RawRecord, page))
-                    reached[partition] = records[partition][-1].header.position
-        behind = any(reached.get(p, claim.position) < ends[p] for p, claim in self._claims.items())
-        return records, reached, behind
-
     async def _advance(self, reached: Mapping[int, int]) -> None:
         # Those that moved go to the back of the line, so that each partition gets its turn.
         moved = {p: Claim(self._claims.pop(p).fence, position) for p, position in reached.items()}
         self._claims |= moved
-        await self._history.write(lambda tx: positions.advance(tx, self.name, moved))
+        await self._history.write(lambda tx: positions.advance(tx, self.name, moved), fenced=True)

@@ -1,11 +1,13 @@
 """Consumers' positions, and the fencing numbers that decide who may move them."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ..schema import LeaseLost
+from ..schema import LeaseLost, Misconfigured
 from ..schema.head import HistoryEnd
-from .database import Transaction
+from ..schema.record import RawRecord, RecordHeader
+from .database import Transaction, row_id
 from .runs import read_open_runs
 
 SESSION_CONSUMER = "session"
@@ -26,17 +28,59 @@ def add_consumer(transaction: Transaction, consumer: str, partitions: int) -> No
 def claim(transaction: Transaction, consumer: str, partitions: Collection[int]) -> dict[int, Claim]:
     claims = {}
     for partition in sorted(partitions):
-        [row] = transaction.run("claim", consumer=consumer, partition=partition)
-        claims[partition] = Claim(*row)
+        rows = list(transaction.run("claim", consumer=consumer, partition=partition))
+        if not rows:
+            raise Misconfigured(f"The consumer {consumer!r} has been removed. Start it again.")
+        claims[partition] = Claim(*rows[0])
     return claims
 
 
 def advance(transaction: Transaction, consumer: str, claims: Mapping[int, Claim]) -> None:
     """Store the claims' positions, or raise `LeaseLost` if any claim has been superseded."""
-    for partition, (fence, position) in sorted(claims.items()):
-        where = {"consumer": consumer, "partition": partition, "fence": fence}
-        if not list(transaction.run("advance", position=position, **where)):
-            raise LeaseLost(f"Another worker has taken partition {partition} of {consumer!r}.")
+    rows = [(consumer, partition, *claim) for partition, claim in claims.items()]
+    moved = {partition for (partition,) in transaction.run_rows("advance_all", rows)}
+    if lost := claims.keys() - moved:
+        raise LeaseLost(f"Another worker has taken partition {min(lost)} of {consumer!r}.")
+
+
+def read_claims(transaction: Transaction, consumer: str) -> dict[int, Claim]:
+    """The latest claim on each partition. An unknown consumer has none."""
+    rows = transaction.run("consumer_claims", consumer=consumer)
+    return {partition: Claim(fence, position) for partition, fence, position in rows}
+
+
+def start_consumer(transaction: Transaction, consumer: str, starts: Mapping[int, int]) -> None:
+    """Start a consumer after these positions, unless it is known."""
+    transaction.run_rows("start_consumer", [(consumer, *each) for each in sorted(starts.items())])
+
+
+def move_consumer(transaction: Transaction, consumer: str, starts: Mapping[int, int]) -> None:
+    """Fence a consumer's workers, and have it go on after these positions with nothing parked."""
+    claims = claim(transaction, consumer, starts)
+    advance(transaction, consumer, {p: Claim(c.fence, starts[p]) for p, c in claims.items()})
+    transaction.run("clear_backlogs", consumer=consumer)
+
+
+def remove_consumer(transaction: Transaction, consumer: str) -> None:
+    transaction.run("remove_consumer", consumer=consumer)
+    transaction.run("clear_backlogs", consumer=consumer)
+
+
+def header_after(transaction: Transaction, partition: int, position: int) -> RecordHeader | None:
+    """The partition's first stored record after a position."""
+    bounds = {"after": row_id(partition, position), "upto": row_id(partition + 1, 0)}
+    rows = list(transaction.run("partition_records", limit=1, **bounds))
+    return RawRecord(rows[0][0]).header if rows else None
+
+
+def position_before(transaction: Transaction, partition: int, time_us: int, end: int) -> int:
+    """The position, up to `end`, after which the partition's records were appended from a time."""
+
+    def is_late(position: int) -> bool:
+        header = header_after(transaction, partition, position)
+        return header is None or header.appended_us >= time_us
+
+    return bisect_left(range(end), True, key=is_late)
 
 
 def read_mark(transaction: Transaction, partition: int) -> str:

@@ -1,0 +1,74 @@
+-- Users' consumers: their positions, their backlogs, and the rows that are kept for them.
+
+-- name: consumer_claims
+SELECT partition, fence, position FROM turnlog_positions WHERE consumer = :consumer
+
+-- name: start_consumer
+INSERT INTO turnlog_positions (consumer, partition, position) VALUES $rows ON CONFLICT DO NOTHING
+
+-- name: remove_consumer
+DELETE FROM turnlog_positions WHERE consumer = :consumer
+
+-- name: save_backlogs
+-- The join keeps a reason, which may quote a record, from outliving its session's rows.
+INSERT INTO turnlog_backlogs
+    (consumer, session_id, partition, position, seq, waiting, failures, reason, found, due)
+SELECT given.* FROM (VALUES $rows) AS given CROSS JOIN turnlog_sessions
+WHERE turnlog_sessions.id = given.column2
+ON CONFLICT (session_id, consumer) DO UPDATE SET
+    position = excluded.position, seq = excluded.seq, waiting = excluded.waiting,
+    failures = excluded.failures, reason = excluded.reason, found = excluded.found,
+    due = excluded.due
+
+-- name: delete_backlogs
+DELETE FROM turnlog_backlogs
+WHERE (consumer, session_id) IN (SELECT column1, column2 FROM (VALUES $rows) AS given)
+
+-- name: clear_backlogs
+DELETE FROM turnlog_backlogs WHERE consumer = :consumer
+
+-- name: forget_backlogs
+DELETE FROM turnlog_backlogs WHERE session_id = :id
+
+-- name: backlogged_sessions
+SELECT session_id FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_backlogs
+WHERE consumer = wanted.column1 AND session_id = wanted.column2
+
+-- name: due_backlogs
+SELECT session_id, partition, position, seq, waiting, failures, reason, found, due
+FROM turnlog_backlogs WHERE consumer = :consumer AND partition = :partition AND due <= :now
+ORDER BY due LIMIT :limit
+
+-- name: backlog_totals
+SELECT consumer, partition, CAST(sum(waiting) AS BIGINT), min(position)
+FROM turnlog_backlogs WHERE reason = '' GROUP BY consumer, partition
+
+-- name: parked_counts
+SELECT consumer, count(*) FROM turnlog_backlogs WHERE reason <> '' GROUP BY consumer
+
+-- name: parked
+-- An empty consumer stands for all, and position 0 for every record.
+SELECT consumer, app, user_id, session, sessions.seq,
+    session_id, partition, parked.position, parked.seq, waiting, failures, reason, found, due
+FROM turnlog_backlogs AS parked CROSS JOIN turnlog_sessions AS sessions
+WHERE sessions.id = session_id AND reason <> '' AND :consumer IN ('', consumer)
+    AND (:position = 0 OR (partition = :partition AND parked.position = :position))
+ORDER BY found, session_id, consumer LIMIT :limit
+
+-- name: drop_unreadable
+DELETE FROM turnlog_dead_letters
+WHERE :entry = '' OR (partition = :partition AND entry = :entry)
+RETURNING entry
+
+-- name: passed_sessions
+SELECT id FROM turnlog_sessions
+WHERE deleted > 0 AND deleted > :first AND deleted <= :first + (
+    SELECT min(position) FROM turnlog_positions WHERE partition = :partition
+) AND NOT EXISTS (SELECT 1 FROM turnlog_backlogs WHERE session_id = turnlog_sessions.id)
+LIMIT :limit
+
+-- name: first_deleted_sessions
+SELECT sessions.id, data
+FROM turnlog_sessions AS sessions LEFT JOIN turnlog_records AS last ON last.id = deleted
+WHERE deleted > 0 AND deleted > :first AND deleted < :end
+ORDER BY deleted LIMIT :limit
