@@ -1,21 +1,48 @@
-"""`consume` and `dead-letters`."""
+"""`consume` and `consumers`."""
 
+import os
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-import anyio.from_thread
-import anyio.to_thread
+import anyio
 import typer
 
-from ..sessions import DeadLetter
+from ..schema import InvalidInput
+from .dead_letters import dead_letters
+from .failures import reporting_failures
+from .health import consumer_advice, describe_consumer
 from .lifetime import running, until_signalled
 from .options import Options, command
 from .services import announce
-from .terminal import note, one_line, print_json
+from .terminal import note, one_line, print_fields, print_json
 
 commands = typer.Typer()
 
-_SHOWN_CHARACTERS = 200
+
+def load_consumer(target: str) -> Any:
+    """The `Consumer` at `MODULE:NAME`. Call it before the event loop runs, as a parser is."""
+    from ..consumers import Consumer
+    from ..producers.loading import load
+
+    def checked(found: object) -> Consumer:
+        if not isinstance(found, Consumer):
+            raise InvalidInput("It is no consumer. Put `@consumer(NAME)` above an async function.")
+        return found
+
+    with reporting_failures():
+        return load(target, "consumer", checked)
+
+
+def _role(target: str) -> object:
+    if target in ("session", "audit", "webhook"):
+        return target
+    if ":" not in target:
+        raise typer.BadParameter(f"Choose session, audit, webhook or MODULE:NAME, not {target!r}.")
+    return load_consumer(target)
+
+
+def _for_webhooks(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(f"--{name}", metavar=metavar, help=f"For webhook: {help}")
 
 
 @commands.command()
@@ -23,41 +50,108 @@ _SHOWN_CHARACTERS = 200
 async def consume(
     options: Options,
     consumer: Annotated[
-        Literal["session", "audit"],
-        typer.Argument(help="session keeps history and state; audit writes the audit files."),
+        Any,
+        typer.Argument(
+            parser=_role,
+            metavar="session|audit|webhook|MODULE:NAME",
+            help="session keeps history and state; audit writes the audit files; webhook posts "
+            "records, signed with TURNLOG_WEBHOOK_SECRET; MODULE:NAME is your own.",
+        ),
     ],
+    url: Annotated[
+        str | None, _for_webhooks("url", "URL", "where to post. Default: TURNLOG_WEBHOOK_URL.")
+    ] = None,
+    name: Annotated[
+        str | None, _for_webhooks("name", "NAME", "one for each receiver. Default: webhook.")
+    ] = None,
+    start: Annotated[
+        str | None, _for_webhooks("start", "WHEN", "now (default), first or a time, if it is new.")
+    ] = None,
+    apps: Annotated[
+        list[str] | None, _for_webhooks("app", "ID", "only this app's records; repeat it.")
+    ] = None,
+    kinds: Annotated[
+        list[str] | None,
+        _for_webhooks("kind", "KIND", "event (default), created, run or deleted; repeat it."),
+    ] = None,
+    timeout: Annotated[
+        float | None, _for_webhooks("timeout", "SECONDS", "how long to wait for it. Default: 15.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, _for_webhooks("concurrency", "N", "the most requests at once. Default: 16.")
+    ] = None,
 ) -> None:
-    """Run one consumer alone."""
-    from ..consumers import consume_audit, consume_sessions
+    """Run one consumer alone. Start it again to share its work."""
+    from .. import consumers
 
-    role = {"session": consume_sessions, "audit": consume_audit}[consumer]
+    given = {"url": url, "name": name, "start": start, "apps": apps, "kinds": kinds}
+    given |= {"timeout": timeout, "concurrency": concurrency}
+    given = {option: value for option, value in given.items() if value is not None}
+    if consumer == "webhook":
+        name, (role, fields) = name or consumer, _webhook(**given)
+    elif given:
+        raise InvalidInput("Those options are for `consume webhook`. See `turnlog consume -h`.")
+    elif consumer == "audit":
+        name, role, fields = consumer, consumers.consume_audit, {"audit": options.settings.audit}
+    elif consumer == "session":
+        name, role, fields = consumer, consumers.consume_sessions, {}
+    else:
+        name, role, fields = consumer.name, partial(consumers.consume, consumer=consumer), {}
     async with until_signalled(), options.connect() as log, running(partial(role, log)):
-        files = {"audit": str(options.settings.audit)} if consumer == "audit" else {}
-        announce(options, f"The {consumer} consumer", files)
+        announce(options, f"The {name} consumer", {key: str(fields[key]) for key in fields})
         await anyio.sleep_forever()
 
 
-@commands.command()
+def _webhook(url: str = "", **given: Any) -> tuple[Any, dict[str, str]]:
+    from ..consumers.webhook import consume_webhook, origin, read_url
+
+    if not (url := url or os.environ.get("TURNLOG_WEBHOOK_URL", "")):
+        raise InvalidInput("Say where to post, with --url or TURNLOG_WEBHOOK_URL.")
+    secret = os.environ.get("TURNLOG_WEBHOOK_SECRET", "")
+    role = partial(consume_webhook, url=url, secret=secret, **given)
+    return role, {"receiver": origin(read_url(url))}
+
+
+@commands.command("consumers")
 @command
-async def dead_letters(
+async def manage_consumers(
     options: Options,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most N, oldest first.")] = 100,
+    action: Annotated[Literal["list", "move", "remove"], typer.Argument()] = "list",
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The consumer.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="For move: now, first or a time.")
+    ] = None,
 ) -> None:
-    """List the entries in Redis that could not be read."""
+    """List the consumers, move one to another place in the log, or remove one."""
+    from ..consumers import move_consumer, remove_consumer
+
+    if (name is None) != (action == "list") or (to is None) == (action == "move"):
+        raise InvalidInput(
+            "Use `consumers`, `consumers move NAME --to WHEN` or `consumers remove NAME`."
+        )
     async with options.connect() as log:
-        letters = await log.dead_letters(limit=limit)
+        if name is not None:
+            await (remove_consumer(log, name) if to is None else move_consumer(log, name, to))
+            note(f"Removed {name}." if to is None else f"Moved {name} to {to}.")
+        status = await log.status()
     if options.json:
-        print_json([{**letter._asdict(), "data": _text(letter)} for letter in letters])
-        return
-    for letter in letters:
-        where = f"partition {letter.partition}, entry {letter.entry}"
-        print(one_line(f"{where}, found by the {letter.consumer} consumer at {letter.found}"))
-        print(f"  {one_line(letter.reason)}\n  {one_line(_text(letter), _SHOWN_CHARACTERS)}")
-    if not letters:
-        note("No dead letters.")
-    elif len(letters) == limit:
-        note(f"These are the oldest {limit:,}. Raise --limit to see any more.")
+        print_json(
+            [
+                {
+                    "name": each,
+                    "workers": status.workers[each],
+                    "lag": status.lag[each],
+                    "lag_seconds": status.lag_seconds[each],
+                    "parked": status.parked.get(each, 0),
+                    "stall": status.stalls.get(each),
+                }
+                for each in status.lag
+            ]
+        )
+    else:
+        print_fields({each: describe_consumer(status, each) for each in status.lag})
+        for advice in consumer_advice(status, []):
+            print(f"\n{one_line(advice)}")
 
 
-def _text(letter: DeadLetter) -> str:
-    return letter.data.decode(errors="backslashreplace")
+commands.command()(dead_letters)
