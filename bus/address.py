@@ -17,7 +17,8 @@ Options = dict[str, Any]
 
 _URL = re.compile(
     r"(?:redis|valkey)(?P<tls>s?)(?:\+(?P<kind>sentinel|cluster))?://"
-    r"(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@]*)(?P<path>/[^?#@]*)?(?P<query>\?[^#]*)?",
+    r"(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@,]+(?:,[^/?#@,]+)*)(?P<path>/[^?#@]*)?"
+    r"(?P<query>\?\w+=[^#]*)?",
     re.IGNORECASE,
 )
 _EXAMPLES = {
@@ -85,7 +86,7 @@ def _network_address(kind: str, parts: re.Match[str]) -> Address:
     if kind == "sentinel":
         service, _, database = database.partition("/")
     hosts = [
-        {"host": "localhost", "port": 26379 if service else 6379}
+        {"port": 26379 if service else 6379}
         | {**parse_url(f"{scheme}://{login}{host}/{int(database or 0)}{query}"), **_FIXED_OPTIONS}
         for host in parts["hosts"].split(",")
     ]

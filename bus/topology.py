@@ -213,7 +213,7 @@ def slot_of(key: str | bytes | int) -> int:
 
 def _first_key(command: Command) -> str | bytes | int:
     match command:
-        case ("EVAL" | "EVALSHA", _, _, key, *_) | ("XGROUP" | "XINFO", _, key, *_):
+        case ("EVAL" | "EVALSHA", _, _, key, *_):
             return key
         case ("XREAD", *rest):
             return rest[rest.index("STREAMS") + 1]
