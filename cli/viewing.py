@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ..schema import Record, Run, SessionKey
+from ..schema import ForkPoint, Record, Run, SessionKey
 from ..sessions import Log, Session, SessionInfo
 from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
 from .terminal import counted, json_bytes, note, one_line, styled
+from .timeline import AtOption, point
 from .transcript import Screen, Transcript, assignment, local_time, of_run
 
 _SESSIONS_A_PAGE = 500
@@ -38,16 +39,17 @@ async def show(
     last: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Only the last N events.")
     ] = None,
+    at: AtOption = None,
 ) -> None:
     """Print a session's conversation and state."""
     async with options.connect() as log:
-        head = await log.get(SessionKey(app, user, session), num_recent_events=0)
+        head = await log.get(SessionKey(app, user, session), at=point(at), num_recent_events=0)
         first = 0 if last is None or last >= head.seq else head.seq - last + 1
         # The limit leaves out what was appended after the state was read.
         records = log.records(head.key, first_seq=first, limit=head.seq + 1 - first)
-        runs = await log.open_runs(head.key)
+        runs = await log.open_runs(head.key) if at is None else []
         if options.json:
-            await _write_session(head, runs, records)
+            await _write_session(head, await log.forked_from(head.key), runs, records)
         else:
             await _print_session(head, runs, records, left_out=max(first - 1, 0))
 
@@ -89,9 +91,11 @@ async def _write_array(items: AsyncIterable[object]) -> None:
     write(b"]")
 
 
-async def _write_session(head: Session, runs: list[Run], records: AsyncIterable[Record]) -> None:
+async def _write_session(
+    head: Session, origin: ForkPoint | None, runs: list[Run], records: AsyncIterable[Record]
+) -> None:
     fields = {"key": head.key, "seq": head.seq, "state": head.state, "artifacts": head.artifacts}
-    fields["open_runs"] = runs
+    fields |= {"forked_from": origin, "open_runs": runs}
     sys.stdout.buffer.write(json_bytes(fields).removesuffix(b"}") + b',"events":')
     await _write_array(record.whole_event() async for record in records if record.event)
     sys.stdout.buffer.write(b"}\n")

@@ -72,13 +72,11 @@ def read_keys(
     """The live sessions whose ids start with `prefix`, in order."""
     start = SessionKey(*(*prefix, "", "", "")[:3])
     start = max(start, after) if after else start
+    if (start.app, start.user)[: len(prefix)] != tuple(prefix):
+        return []
+    query = ("all_session_keys", "app_session_keys", "user_session_keys")[len(prefix)]
     bounds = {"app": start.app, "user": start.user, "session": start.session, "limit": limit}
-    if not prefix:
-        return [SessionKey(*row) for row in transaction.run("all_session_keys", **bounds)]
-    # No id holds NUL, so the id that comes right after "a" is "a\x01".
-    end_app, end_user = (*prefix[:-1], f"{prefix[-1]}\x01", "")[:2]
-    rows = transaction.run("session_keys", end_app=end_app, end_user=end_user, **bounds)
-    return [SessionKey(*row) for row in rows]
+    return [SessionKey(*row) for row in transaction.run(query, **bounds)]
 
 
 def read_span(transaction: Transaction, span: Span, limit: int) -> list[bytes]:

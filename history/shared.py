@@ -59,10 +59,9 @@ def read_shared_at(
         "last": row_id(moment.partition + 1, 0) - 1,
         "appended_us": moment.appended_us,
     }
-    owners = (("app", "", _HIGHEST_VERSION), ("user", user, moment.beyond))
     return [
-        (Value(scope, key.decode(), version, json), decode_origin(origin))
-        for scope, owner, highest in owners
+        (Value("user" if owner else "app", key.decode(), version, json), decode_origin(origin))
+        for owner, highest in (("", _HIGHEST_VERSION), (user, moment.beyond))
         for key, version, json, origin in transaction.run(
             "shared_writes_at", app=app, owner=owner, highest=highest, **bounds
         )

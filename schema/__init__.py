@@ -39,8 +39,9 @@ from .event import (
     ToolConfirmation,
     Usage,
 )
+from .folding import Origin
 from .key import SessionKey
-from .record import Record
+from .record import ForkPoint, Record
 from .run import Run
 from .timestamp import Timestamp
 from .views import active_events, artifact_versions, conversation, earlier_parts, open_calls
@@ -59,12 +60,14 @@ __all__ = [
     "EventActions",
     "Exchange",
     "FileData",
+    "ForkPoint",
     "InlineData",
     "InvalidInput",
     "LeaseLost",
     "LimitExceeded",
     "LlmResponse",
     "Misconfigured",
+    "Origin",
     "OutcomeUnknown",
     "Part",
     "PartKind",

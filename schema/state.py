@@ -1,11 +1,13 @@
 """The state rules: which keys belong to whom, and how deltas fold."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Raw
 
 from .errors import LimitExceeded
+
+T = TypeVar("T")
 
 MAX_STATE_KEY_BYTES = 1024
 
@@ -31,6 +33,11 @@ def scope_of(key: str) -> Scope:
 
 def is_shared(scope: Scope) -> bool:
     return scope == "user" or scope == "app"
+
+
+def own_keys(state: Mapping[str, T]) -> dict[str, T]:
+    """The keys that belong to the session alone."""
+    return {key: value for key, value in state.items() if scope_of(key) == "session"}
 
 
 def without_temp(delta: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
 from typing import Any, Self, get_args
 
 import anyio
@@ -17,31 +16,39 @@ import msgspec
 
 from ..bus.appends import Guard
 from ..history.reads import read_dead_letters
+from ..history.rebuilding import Difference
 from ..history.writes import DeadLetter
 from ..schema import (
     Conflict,
     Content,
     Event,
     EventActions,
+    ForkPoint,
     InvalidInput,
+    Origin,
     Record,
     Run,
     SessionKey,
-    SessionNotFound,
     Timestamp,
 )
-from ..schema.draft import draft_creation, draft_deletion, draft_event, queued_run
+from ..schema.draft import draft_creation, draft_event, queued_run
 from ..schema.head import PAGE_RECORDS
 from ..schema.key import check_id
 from ..schema.record import Cursor, decode_record
 from ..schema.run import IfBusy
+from . import forking, rewinding, travel
 from .connections import Connections
 from .following import Feed, Follower, Watcher
+from .forking import Progress
 from .handle import Session
 from .hub import Inbox
+from .lifecycle import begin_session, delete_session
 from .reader import KEYS_A_PAGE, Vanished
+from .rebuilding import Rebuilt, rebuild
+from .replaying import Replay
 from .settings import DEFAULT_TIMEOUT, Settings
 from .status import Status, read_status
+from .travel import At, Time
 
 _LONGEST_UPDATE_PAUSE = 0.05
 
@@ -97,7 +104,7 @@ class Log:
     async def create(self, key: SessionKey, *, state: dict[str, Any] | None = None) -> Session:
         """Create a session. Raises `SessionExists`, and sets no state, if the id is in use."""
         draft = draft_creation({} if state is None else state)
-        await (await self._client()).appender.append(key, [draft])
+        await begin_session(await self._client(), key, [draft])
         return await self.get(key)
 
     async def append(self, key: SessionKey, event: Event, *, expect: int | None = None) -> Record:
@@ -170,32 +177,104 @@ class Log:
         key: SessionKey,
         *,
         num_recent_events: int | None = None,
-        after: Timestamp | datetime | float | str | None = None,
+        after: Time | None = None,
+        at: At | None = None,
     ) -> Session:
         """Load a session, or raise `SessionNotFound`. Its state is always complete.
 
         `after` keeps the events timed at or after it, and `num_recent_events` the last of those.
+        With `at`, a seq or a time, all is as it was then, shared keys included.
         """
         _check_count("num_recent_events", num_recent_events)
         since = None if after is None else Timestamp.of(after)
-        reader = (await self._client()).reader
+        client, whole = await self._client(), since is None and num_recent_events is None
         while True:
-            snapshot = await reader.session(key, with_state=True)
-            first = 1
-            if since:
-                first = await reader.first_seq_from(snapshot, since)
-            elif num_recent_events is not None:
-                first = max(1, snapshot.head.seq - num_recent_events + 1)
-            if first > snapshot.head.seq or num_recent_events == 0:
-                return Session(self.connections, snapshot, [])
-            try:
-                records = [r for r in await reader.records(key, snapshot.span(first)) if r.event]
-            except Vanished:
-                continue
-            if since:
-                records = [record for record in records if record.timestamp >= since]
-                records = records[-(num_recent_events or 0) :]
-            return Session(self.connections, snapshot, records)
+            with suppress(Vanished):
+                if at is None:
+                    snapshot, records = await client.reader.session(key, with_state=True), []
+                else:
+                    point = await travel.find_point(client.reader, key, at)
+                    snapshot, records = await travel.read_past(client, point, whole=whole)
+                records = records or await client.reader.window(snapshot, since, num_recent_events)
+                return Session(self.connections, snapshot, records)
+
+    async def blame(self, key: SessionKey, *, at: At | None = None) -> dict[str, Origin]:
+        """For each key of the state, now or as of a seq or a time, the record that wrote it."""
+        client = await self._client()
+        return await travel.blame(client, await travel.find_point(client.reader, key, at))
+
+    async def fork(
+        self,
+        key: SessionKey,
+        session: str,
+        *,
+        at: At | None = None,
+        num_recent_events: int | None = None,
+        progress: Progress = lambda done, total: None,
+    ) -> Session:
+        """Copy a session, up to a seq or a time, to a new id of the same user: all or nothing.
+
+        Shared keys are not written again. Raises `SessionExists` if the id is in use.
+        """
+        _check_count("num_recent_events", num_recent_events)
+        client, new = await self._client(), SessionKey(key.app, key.user, session)
+        source = (await travel.find_point(client.reader, key, at)).snapshot
+        await forking.fork(client, source, new, progress)
+        return await self.get(new, num_recent_events=num_recent_events)
+
+    async def forked_from(self, key: SessionKey) -> ForkPoint | None:
+        """The session and seq that this one is a fork of, if it is one."""
+        reader = (await self._client()).reader
+        snapshot = await reader.session(key, with_state=False)
+        return (await travel.read_record(reader, snapshot, 0)).forked_from
+
+    async def rewind(
+        self,
+        key: SessionKey,
+        *,
+        to: At | None = None,
+        before: str | None = None,
+        expect: int | None = None,
+    ) -> Record:
+        """Append an event that undoes all after a seq or a time, or from an invocation on.
+
+        Shared keys stay. Raises `SessionBusy` during a run, and `Conflict` if a writer gets in.
+        """
+        _check_count("expect", expect)
+        return await rewinding.rewind(await self._client(), key, to, before, expect)
+
+    def replay(
+        self,
+        app: str | None = None,
+        user: str | None = None,
+        session: str | None = None,
+        *,
+        since: Time | None = None,
+        until: Time | None = None,
+        speed: float | None = None,
+        longest_pause: float | None = None,
+    ) -> Replay:
+        """The records of a session, a user, an app or all, timed from `since` to before `until`.
+
+        They come flat out, or at `speed` times the recorded pace.
+        """
+        ids = _prefix(app, user)
+        if session is not None:
+            check_id("user", user)
+            ids += (session,)
+        first, end = (None if each is None else Timestamp.of(each) for each in (since, until))
+        return Replay(self.connections, ids, first, end, speed, longest_pause)
+
+    async def rebuild(
+        self,
+        *,
+        check: bool = False,
+        found: Callable[[Difference], object] = lambda difference: None,
+        progress: Progress = lambda done, total: None,
+    ) -> Rebuilt:
+        """Fold all history and repair the stored state, or with `check` only compare the two."""
+        history = (await self._client()).link.history
+        return await rebuild(history, repair=not check, found=found, progress=progress)
 
     async def records(
         self, key: SessionKey, *, first_seq: int = 0, limit: int | None = None
@@ -255,12 +334,7 @@ class Log:
 
     async def delete(self, key: SessionKey) -> None:
         """Delete a session if there is one. Its id is free at once; shared state stays."""
-        client = await self._client()
-        with suppress(SessionNotFound, Conflict):
-            head = (await client.reader.session(key, with_state=False)).head
-            # Without the guard, a resend could delete the next session of that id.
-            guard = Guard(incarnation=head.incarnation)
-            await client.appender.append(key, [draft_deletion()], guard)
+        await delete_session(await self._client(), key)
 
     @asynccontextmanager
     async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:

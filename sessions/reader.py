@@ -7,6 +7,8 @@ between the two.
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from anyio.lowlevel import checkpoint
+
 from ..bus import reads as on_bus
 from ..bus.keys import partition_of
 from ..history import reads as in_history
@@ -38,8 +40,8 @@ class Snapshot(NamedTuple):
     epoch: int
     position: int
     """The partition's: the state reflects at least every record up to it."""
-    unfinished: int = 0
-    """The incarnation of a fork that has this id but not yet all its events. `head` hides it."""
+    unfinished: Head = Head()
+    """The head of a fork that has this id but not yet all its events. `head` says no session."""
 
     def span(self, first_seq: int, after: int = 0) -> Span:
         """The session's records from a seq, and after a position, up to this head."""
@@ -69,10 +71,13 @@ class Reader:
 
     async def session(self, key: SessionKey, *, with_state: bool) -> Snapshot:
         """The snapshot of a session that exists."""
-        partition = self._bus.keys(key).partition
-        [snapshot] = await self._snapshots_in(partition, [key], with_state)
+        snapshot = await self.snapshot(key, with_state=with_state)
         if not snapshot.head.incarnation:
             raise SessionNotFound(key)
+        return snapshot
+
+    async def snapshot(self, key: SessionKey, *, with_state: bool) -> Snapshot:
+        [snapshot] = await self._snapshots_in(self._bus.keys(key).partition, [key], with_state)
         return snapshot
 
     async def snapshots(self, keys: Iterable[SessionKey], *, with_state: bool) -> list[Snapshot]:
@@ -95,9 +100,9 @@ class Reader:
         )
         snapshots = []
         for key in keys:
-            head, unfinished = _later_head(key, recent, stored), 0
+            head, unfinished = _later_head(key, recent, stored), Head()
             if _is_unfinished(head):
-                head, unfinished = Head(), head.incarnation
+                head, unfinished = Head(), head
             values = []
             for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
                 for source in (stored.values, recent.values):
@@ -164,11 +169,38 @@ class Reader:
             last = RawRecord(page[-1]).header
             span = span._replace(first_seq=last.seq, after=last.position)
             yield page
+            if span.after < span.upto:
+                # SQLite is read on the event loop, which a long session must not hold.
+                await checkpoint()
 
     async def records(self, key: SessionKey, span: Span) -> list[Record]:
         records: list[Record] = []
         async for page in self.pages(key, span):
             records += map(decode_record, page)
+        return records
+
+    async def events(self, snapshot: Snapshot, first_seq: int) -> AsyncIterator[Record]:
+        """The records of the events from a seq up to the head, a page in memory at a time."""
+        if first_seq <= snapshot.head.seq:
+            async for page in self.pages(snapshot.key, snapshot.span(first_seq)):
+                for record in map(decode_record, page):
+                    if record.event:
+                        yield record
+
+    async def window(
+        self, snapshot: Snapshot, since: Timestamp | None, count: int | None
+    ) -> list[Record]:
+        """The records of the events timed at or after `since`, or the last `count` of those."""
+        first = 1
+        if since:
+            first = await self.first_seq_from(snapshot, since)
+        elif count is not None:
+            first = max(1, snapshot.head.seq - count + 1)
+        if first > snapshot.head.seq or count == 0:
+            return []
+        records = [r for r in await self.records(snapshot.key, snapshot.span(first)) if r.event]
+        if since:
+            return [record for record in records if record.timestamp >= since][-(count or 0) :]
         return records
 
     async def _stored(self, span: Span, size: int) -> list[bytes]:

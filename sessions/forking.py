@@ -1,0 +1,76 @@
+"""Forks: a copy of a session up to a point, which readers see whole or not at all.
+
+A long one takes several appends. Until the last of them its head has no time, and such a session
+is there only for its writer.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+import anyio
+from msgspec.structs import replace
+
+from ..bus.appends import Guard
+from ..schema import Conflict, Record, SessionKey, SessionNotFound, Timestamp, TurnlogError
+from ..schema.draft import Draft, draft_creation, draft_event, fingerprint
+from ..schema.event import new_id
+from ..schema.record import ForkPoint, decode_record
+from ..schema.state import own_keys
+from .client import Client
+from .lifecycle import begin_session, end_session
+from .reader import Reader, Snapshot
+
+Progress = Callable[[int, int], object]
+"""Takes how much is done, and of how much."""
+
+_NO_TIME = Timestamp("")
+_CLEAN_UP_SECONDS = 2
+
+
+async def fork(client: Client, source: Snapshot, key: SessionKey, progress: Progress) -> None:
+    """Copy the source, up to its head, to a new session."""
+    batches = _batches(client.reader, source)
+    last = (await begin_session(client, key, await anext(batches)))[-1]
+    try:
+        async for drafts in batches:
+            progress(last.seq, source.head.seq)
+            try:
+                last = (await client.appender.append(key, drafts, _guard(last)))[-1]
+            except (Conflict, SessionNotFound) as error:
+                reason = f"{key} was deleted or created by another writer during the fork"
+                raise Conflict(last.seq, 0, reason) from error
+    except BaseException:
+        # This only frees the space early. If it fails, the copy stays hidden.
+        with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(TurnlogError):
+            await end_session(client, key, _guard(last))
+        raise
+
+
+def _guard(last: Record) -> Guard:
+    return Guard(incarnation=last.incarnation, seq=last.seq)
+
+
+async def _batches(reader: Reader, source: Snapshot) -> AsyncIterator[list[Draft]]:
+    origin, drafts = ForkPoint(source.key.session, source.head.seq), []
+    async for page in reader.pages(source.key, source.span(0)):
+        drafts += [_copy(record, origin) for record in map(decode_record, page) if not record.run]
+        # A creation alone would be given a time, and so be seen.
+        if drafts and (drafts[-1].event or origin.seq == 0):
+            yield drafts
+            drafts = []
+
+
+def _copy(record: Record, origin: ForkPoint) -> Draft:
+    """The record without its writes of shared keys, which would undo any made since."""
+    if not (event := record.event):
+        return replace(draft_creation(own_keys(record.state or {})), forked_from=origin)
+    actions = replace(event.actions, state_delta=own_keys(event.actions.state_delta))
+    draft = draft_event(replace(event, actions=actions))
+    return replace(
+        draft,
+        timestamp=draft.timestamp if record.seq == origin.seq else _NO_TIME,
+        # Equal events of the source must not be taken for repeats.
+        fingerprints=f"{fingerprint(new_id())} {draft.fingerprints}",
+        earlier=record.earlier,
+        forked_from=origin,
+    )

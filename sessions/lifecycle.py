@@ -1,0 +1,35 @@
+"""Beginning and ending a session, whose id an unfinished fork may hold."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..bus.appends import Guard
+from ..schema import Conflict, Record, SessionExists, SessionKey, SessionNotFound
+from ..schema.draft import Draft, draft_deletion
+from .client import Client
+
+
+async def begin_session(client: Client, key: SessionKey, drafts: Sequence[Draft]) -> list[Record]:
+    """Append a creation and what follows it. Raises `SessionExists`."""
+    while True:
+        try:
+            return await client.appender.append(key, drafts)
+        except SessionExists:
+            unfinished = (await client.reader.snapshot(key, with_state=False)).unfinished
+            if not unfinished.incarnation:
+                raise
+        # Its writer may have died, and a session that nobody can see must not hold an id.
+        guard = Guard(incarnation=unfinished.incarnation, seq=unfinished.seq)
+        await end_session(client, key, guard)
+
+
+async def delete_session(client: Client, key: SessionKey) -> None:
+    snapshot = await client.reader.snapshot(key, with_state=False)
+    if incarnation := snapshot.head.incarnation or snapshot.unfinished.incarnation:
+        await end_session(client, key, Guard(incarnation=incarnation))
+
+
+async def end_session(client: Client, key: SessionKey, guard: Guard) -> None:
+    """Delete if the guard holds. Without one, a resend could delete the next session of that id."""
+    with suppress(SessionNotFound, Conflict):
+        await client.appender.append(key, [draft_deletion()], guard)
