@@ -13,6 +13,7 @@ from ..bus import reads as on_bus
 from ..bus.keys import partition_of
 from ..history import reads as in_history
 from ..history.database import Transaction, row_id
+from ..history.positions import read_mark
 from ..history.runs import read_runs
 from ..schema import Record, SessionKey, SessionNotFound, Timestamp
 from ..schema.folding import fold
@@ -94,9 +95,12 @@ class Reader:
         self, partition: int, keys: Sequence[SessionKey], with_state: bool
     ) -> list[Snapshot]:
         owners = on_bus.owners_of_state(keys) if with_state else []
-        recent = await on_bus.read_recent(self._bus, partition, keys, owners)
-        stored = await self._history.read(
-            lambda tx: in_history.read_stored(tx, keys, with_state=with_state)
+        found = await on_bus.read_recent(self._bus, partition, keys, owners)
+        recent, stored = await self._history.read(
+            lambda tx: (
+                _unless_replaced(tx, partition, found),
+                in_history.read_stored(tx, keys, with_state=with_state),
+            )
         )
         snapshots = []
         for key in keys:
@@ -205,6 +209,15 @@ class Reader:
 
     async def _stored(self, span: Span, size: int) -> list[bytes]:
         return await self._history.read(lambda tx: in_history.read_span(tx, span, size))
+
+
+def _unless_replaced(tx: Transaction, partition: int, recent: on_bus.Recent) -> on_bus.Recent:
+    """A master that was replaced may still answer, with records that history will never have."""
+    if recent.position > recent.applied:
+        epoch = read_mark(tx, partition).partition(" ")[2]
+        if epoch.isdecimal() and int(epoch) > recent.epoch:
+            return recent._replace(epoch=int(epoch), heads={}, values={})
+    return recent
 
 
 def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Stored) -> Head:
