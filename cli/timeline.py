@@ -1,16 +1,18 @@
 """The commands that go back in time: `blame`, `fork`, `rewind`, `replay` and `rebuild`."""
 
+import dataclasses
 import re
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..schema import Origin, SessionKey, Timestamp
+from ..schema import Origin, SessionKey, Timestamp, TurnlogError
 from ..schema.record import RawRecord
 from ..sessions import Difference, Rebuilt, Replay
+from .consuming import load_consumer
 from .failures import ExitCode
 from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
 from .terminal import (
@@ -24,6 +26,9 @@ from .terminal import (
     styled,
 )
 from .transcript import Screen, Transcript, assignment, local_time
+
+if TYPE_CHECKING:
+    from ..consumers import Consumer
 
 commands = typer.Typer()
 
@@ -148,15 +153,40 @@ async def replay(
         float | None, typer.Option(metavar="SECONDS", help="With --speed, cut longer pauses short.")
     ] = None,
     to: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:NAME", help="Give them to your consumer, and print none."),
+        Any,
+        typer.Option(
+            metavar="MODULE:NAME", parser=load_consumer, help="Give them to your consumer instead."
+        ),
     ] = None,
 ) -> None:
     """Send recorded sessions to standard output, or to a consumer."""
     async with options.connect() as log:
         times = {"since": _time(since), "until": _time(until)}
         records = log.replay(app, user, session, speed=speed, longest_pause=longest_pause, **times)
-        await _print_replay(records, json=options.json, labelled=session is None)
+        if to is None:
+            await _print_replay(records, json=options.json, labelled=session is None)
+            return
+        taken = await _hand_over(records, to)
+    if options.json:
+        print_json({"consumer": to.name, "records": taken})
+    else:
+        print(f"Gave {counted(taken, 'record')} to {to.name}.")
+
+
+async def _hand_over(records: Replay, consumer: "Consumer") -> int:
+    from ..producers.failures import describe
+
+    async def handle(given: Any) -> None:
+        try:
+            await consumer.handler(given)
+        except Exception as error:
+            first = given[0] if consumer.batch else given
+            where = f"{'a batch from ' if consumer.batch else ''}seq {first.seq} of {first.key}"
+            cause = ": ".join(filter(None, describe(error)))
+            raise TurnlogError(f"{consumer.name} failed on {where}. {cause}") from error
+
+    with progress_bar("Replaying") as progress:
+        return await records.into(dataclasses.replace(consumer, handler=handle), progress=progress)
 
 
 async def _print_replay(records: Replay, *, json: bool, labelled: bool) -> None:

@@ -4,7 +4,7 @@ A long one takes several appends. Until the last of them its head has no time, a
 is there only for its writer.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
@@ -19,9 +19,7 @@ from ..schema.state import own_keys
 from .client import Client
 from .lifecycle import begin_session, end_session
 from .reader import Reader, Snapshot
-
-Progress = Callable[[int, int], object]
-"""Takes how much is done, and of how much."""
+from .reporting import Progress
 
 _NO_TIME = Timestamp("")
 _CLEAN_UP_SECONDS = 2

@@ -39,13 +39,13 @@ from ..schema.run import IfBusy
 from . import forking, rewinding, travel
 from .connections import Connections
 from .following import Feed, Follower, Watcher
-from .forking import Progress
 from .handle import Session
 from .hub import Inbox
 from .lifecycle import begin_session, delete_session
 from .reader import KEYS_A_PAGE, Vanished
 from .rebuilding import Rebuilt, rebuild
 from .replaying import Replay
+from .reporting import Progress, no_progress
 from .settings import DEFAULT_TIMEOUT, Settings
 from .status import Status, read_status
 from .travel import At, Time
@@ -210,7 +210,7 @@ class Log:
         *,
         at: At | None = None,
         num_recent_events: int | None = None,
-        progress: Progress = lambda done, total: None,
+        progress: Progress = no_progress,
     ) -> Session:
         """Copy a session, up to a seq or a time, to a new id of the same user: all or nothing.
 
@@ -270,7 +270,7 @@ class Log:
         *,
         check: bool = False,
         found: Callable[[Difference], object] = lambda difference: None,
-        progress: Progress = lambda done, total: None,
+        progress: Progress = no_progress,
     ) -> Rebuilt:
         """Fold all history and repair the stored state, or with `check` only compare the two."""
         history = (await self._client()).link.history

@@ -10,7 +10,7 @@ from ..history import rebuilding as sql
 from ..history.database import Database
 from ..history.rebuilding import Difference
 from ..schema import SessionKey
-from .forking import Progress
+from .reporting import Progress
 
 LISTED_DIFFERENCES = 1000
 

@@ -18,6 +18,7 @@ from ..schema import InvalidInput, Record, SessionKey, Timestamp, Unavailable
 from ..schema.record import RawRecord
 from .client import Client
 from .connections import Connections
+from .reporting import Progress, no_progress
 
 Page = list[RawRecord]
 
@@ -64,9 +65,13 @@ class Replay:
             for raw in page:
                 yield raw.decode()
 
-    async def into(self, consumer: Handles) -> int:
+    async def into(self, consumer: Handles, *, progress: Progress = no_progress) -> int:
         """Give a consumer the records, and count those it took. Its position does not move."""
-        return sum([await consumer.handle(map(RawRecord.decode, p)) async for p in self.pages()])
+        taken = 0
+        async for page in self.pages():
+            taken += await consumer.handle(map(RawRecord.decode, page))
+            progress(self.done, self.total)
+        return taken
 
     async def pages(self) -> AsyncIterator[Page]:
         """The records undecoded, as many at a time as are due."""

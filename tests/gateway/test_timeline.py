@@ -42,7 +42,7 @@ async def test_the_key_forks_and_rewinds(gateway, key, log):
 
 async def test_a_token_reads_only_its_own_past_and_cannot_bring_it_back(gateway, key, log):
     for only, writer in ((False, "private"), (True, "")):
-        headers = bearer(token_for(key, only=only))
+        headers = bearer(token_for(key, only=only, write=True))
         past = await gateway.get(path_of(key, "/at/1"), headers=headers)
         assert past.json()["state"] == {"plan": "free", "n": 1, "user:tier": "gold"}
         origins = (await gateway.get(path_of(key, "/blame"), headers=headers)).json()
