@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from ...schema import Event, SessionKey, Timestamp
+from ...schema import Event, SessionKey, SessionNotFound, Timestamp
 from ...schema.codec import encode
+from ...schema.record import Cursor
 from ...sessions import Session
 from .call import Call
 from .inputs import MAX_PAGE_SIZE, PAGE_SIZE, count, session_id, time
@@ -89,10 +90,12 @@ async def get_session(call: Call) -> Response:
     wanted = session.seq if wanted is None else min(wanted, session.seq)
     window = min(MAX_PAGE_SIZE, session.seq if after and wanted else wanted)
     kept: deque[tuple[Event, int]] = deque()
-    size, dropped = 0, False
+    size, dropped, incarnation = 0, False, Cursor.parse(session.cursor).incarnation
     async for record in call.log.records(
         call.key, first_seq=session.seq - window + 1, limit=window
     ):
+        if record.incarnation != incarnation:
+            raise SessionNotFound(call.key)  # It was deleted, and made again, between the reads.
         if (event := record.whole_event()) and not (after and record.timestamp < after):
             kept.append((event, len(encode(event))))
             size += kept[-1][1]

@@ -1,5 +1,6 @@
 """Who may call what: every route of the table, with every kind of caller."""
 
+import hmac
 import logging
 import re
 import sys
@@ -12,8 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from support.commands import Shell
 from support.events import KEY
-from support.gateway import API_KEY, Gateway, bearer, path_of, serving, token_for
-from turnlog.consumers import tokens
+from support.gateway import API_KEY, Gateway, bearer, path_of, serving, snippets, token_for
 from turnlog.consumers.tokens import make_token, read_token
 from turnlog.consumers.ui import create_app
 from turnlog.consumers.ui.app import ROUTES
@@ -27,7 +27,8 @@ def signed(claims, key=None, algorithm="HS256"):
     """A token that `make_token` would not make. A claim of None is left out."""
     usual = {"app": "shop", "sub": "ann", "scope": "write", "exp": int(time.time()) + 60}
     claims = {name: value for name, value in (usual | claims).items() if value is not None}
-    return jwt.encode(claims, tokens._signing_key(API_KEY) if key is None else key, algorithm)
+    documented = hmac.digest(API_KEY.encode(), b"turnlog token", "sha256")
+    return jwt.encode(claims, documented if key is None else key, algorithm)
 
 
 async def visit(gateway, route, credential, *, session="s1", origin=None):
@@ -198,7 +199,12 @@ async def test_the_commands_make_a_token_and_list_origins(deployment, key, tmp_p
             assert (await gateway.get(path_of(key), headers=headers)).status_code == 200
 
 
-async def test_making_a_token_loads_no_web_code(tmp_path):
-    code = "import sys, turnlog.consumers.tokens; print({'starlette', 'uvicorn'} & {*sys.modules})"
+async def test_the_docs_program_makes_a_token_and_loads_no_web_code(tmp_path):
+    [code] = snippets("access.md", "python")
+    code += "import sys; assert not {'starlette', 'uvicorn'} & {*sys.modules}"
     with Shell(tmp_path) as shell:
-        assert (await shell.run("-c", code, program=[sys.executable])).out == "set()\n"
+        ran = await shell.run(
+            "-c", code, program=[sys.executable], env={"TURNLOG_API_KEY": API_KEY}
+        )
+    grant = read_token(API_KEY, ran.out.strip())
+    assert (grant.app, grant.user, grant.session, grant.scope) == ("shop", "ann", None, "write")

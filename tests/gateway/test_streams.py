@@ -11,7 +11,7 @@ from support.deployment import caught_up
 from support.gateway import path_of, serving, text_of
 from support.waiting import eventually
 from turnlog.consumers.ui import connection, server, viewers
-from turnlog.schema import Event
+from turnlog.schema import Event, SessionKey
 
 
 def piece(text, **fields):
@@ -160,6 +160,34 @@ async def test_viewers_that_leave_leave_nothing_behind(gateway, key):
     await eventually(lambda: len(asyncio.all_tasks()) < tasks)
     # The Redis pool keeps the few connections that it opened meanwhile.
     await eventually(lambda: process.num_fds() < files + 25)
+
+
+async def test_a_thousand_viewers_share_a_few_redis_connections(deployment, bare_log):
+    keys = [SessionKey("shop", f"user{n}", "s1") for n in range(200)]
+    await asyncio.gather(*map(bare_log.create, keys))
+
+    async def receive(client, wanted):
+        received = b""
+        while wanted not in received:
+            received += await client.receive()
+
+    async def view(key):
+        client = await stack.enter_async_context(gateway.raw("GET", path_of(key, "/stream")))
+        await receive(client, b'"created"')
+        return client
+
+    def connections():
+        return deployment.redis.client.info("clients")["connected_clients"]
+
+    async with serving(bare_log) as gateway, AsyncExitStack() as stack:
+        clients = [await view(key) for key in keys[:50]]
+        with_fifty = connections()
+        clients += [await view(key) for key in (keys * 5)[50:]]
+        await asyncio.gather(*(bare_log.append(key, Event.message("bot", "live")) for key in keys))
+        for client in clients:
+            await receive(client, b'"live"')
+        assert len(clients) == 1000
+        assert connections() <= with_fifty + 2
 
 
 async def test_a_viewer_that_stops_reading_is_dropped(gateway, log, key, monkeypatch):

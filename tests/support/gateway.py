@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import socket
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import anyio
@@ -29,6 +31,12 @@ def token_for(key, *, only=False, **options):
 
 def bearer(credential):
     return {"authorization": f"Bearer {credential}"}
+
+
+def snippets(page, language):
+    """The code blocks in one language on a page of the docs."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def text_of(frames):
@@ -111,9 +119,11 @@ class Viewer:
             return await anext(self._blocks, None)
 
     async def frame(self):
-        with anyio.fail_after(20):
-            while (block := await self.block()) == b":":
-                pass
+        return (await self.frames(1))[0]
+
+    async def _next_frame(self):
+        while (block := await anext(self._blocks, None)) == b":":
+            pass
         if block is None:
             return None
         id_line, data_line = block.split(b"\n")
@@ -122,7 +132,8 @@ class Viewer:
         return frame
 
     async def frames(self, count):
-        return [await self.frame() for _ in range(count)]
+        with anyio.fail_after(20):
+            return [await self._next_frame() for _ in range(count)]
 
     async def frames_until(self, is_last):
         frames = [await self.frame()]
