@@ -35,6 +35,9 @@ class Sink(Protocol):
         After an `Unavailable`, `resume` is called again.
         """
 
+    async def idle(self) -> None:
+        """Called when there is nothing to write, about once a second. Errors are as `write`'s."""
+
 
 async def run_sink(
     log: Log, sink: Sink, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
@@ -83,6 +86,7 @@ class _SinkJob:
     async def work(self) -> bool:
         records, reached, full = await self._history.read(lambda tx: read_next(tx, self._claims))
         if not reached:
+            await self._sink.idle()
             return False
         await self._sink.write(records, reached)
         await self._advance(reached)
