@@ -98,22 +98,23 @@ class Append:
         """The keys that the request names, beside the head."""
         self.app_writes: dict[int, _More] = {}
         """The drafts that write `app:` keys, by their index."""
-        self.request: list[Any] = [keys.head, len(drafts), None]
+        self.request: list[Any] = [len(drafts), 0, False]
         self.bodies: list[bytes] = []
         self.size = 0
         side = batch = None
         for draft in drafts:
             is_rust = draft.event is not None and draft.event.dialect == "adk-rust"
             is_plain = draft.kind in _PLAIN_KINDS and not (draft.writes or is_rust)
-            more = None if is_plain else self._more(draft, is_rust)
-            self.request += (draft.kind, draft.fingerprints, draft.timestamp.text, more)
-            self.bodies.append(body := draft.body(keys.json))
+            more = False if is_plain else self._more(draft, is_rust)
+            self.bodies.append(body := draft.body(keys.key))
+            self.request += (draft.kind, draft.fingerprints, draft.timestamp.text, len(body), more)
             self.size += len(body)
             if self.size > MAX_APPEND_BYTES:
                 raise LimitExceeded("One append holds at most 64 MiB. Split it.")
             if not side and (is_rust or draft.kind != "event"):
                 side = (keys.session_overlay, keys.chunks, keys.unclosed, keys.runs_overlay)
                 self.declared += side
+        self.request[1] = self.size
         if len(drafts) > 1 and drafts[-1].kind != "run":
             batch = fingerprint([draft.fingerprint for draft in drafts])
         if side or batch or guard:
@@ -191,17 +192,20 @@ class Writer:
         groups: dict[int, list[int]] = {}
         for index, append in enumerate(appends):
             groups.setdefault(append.keys.partition, []).append(index)
-        keys, named, request, bodies = [self._reply_key], set(), [], []
+        keys, heads, named, request, bodies = [self._reply_key], [], [], [], []
         for partition, indexes in groups.items():
             keys += partition_keys(partition)[:4]
             request.append(len(indexes))
+            lines = []
             for index in indexes:
                 append = appends[index]
+                heads.append(append.keys.head)
+                named += append.declared
                 request += append.request
-                bodies += append.bodies
-                named.update((append.keys.head, *append.declared))
-        args = (self._serial, CHUNK_TTL_MS, len(groups), msgspec.msgpack.encode(request))
-        reply = await self._bus.run("append", [*keys, *named], *args, *bodies)
+                lines += append.bodies
+            bodies.append(b"".join(lines))
+        args = (self._serial, CHUNK_TTL_MS, msgspec.msgpack.encode(request), *bodies)
+        reply = await self._bus.run("append", [*keys, *heads, *set(named)], *args)
         life, appended_us, outcomes = _decode_reply(reply)
         order = (index for indexes in groups.values() for index in indexes)
         return Flushed(life.partition(" ")[2], appended_us, zip(order, outcomes, strict=True))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from zlib import crc32
 
 from ..schema import SessionKey
-from ..schema.codec import encode
 from ..schema.state import Scope
 
 # Ids cannot hold NUL, so names joined with it never collide, and they sort as the ids do.
@@ -57,7 +56,6 @@ def partition_keys(partition: int) -> PartitionKeys:
 class SessionKeys(NamedTuple):
     key: SessionKey
     partition: int
-    json: bytes
     head: str
     session_overlay: str
     user_overlay: str
@@ -84,7 +82,6 @@ def session_keys(partitions: int, key: SessionKey) -> SessionKeys:
     return SessionKeys(
         key,
         partition,
-        encode(key),
         keys.head(*ids),
         keys.overlay(*ids),
         keys.overlay(key.app, key.user),

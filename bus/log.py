@@ -1,6 +1,7 @@
 """The partitions' streams: reading them, recording history's progress, and trimming."""
 
 from collections.abc import Callable, Mapping
+from operator import add
 from typing import NamedTuple
 
 from ..schema.draft import REPEAT_WINDOW
@@ -22,8 +23,15 @@ class Entry(NamedTuple):
     id: str
     epoch: bytes
     """Empty if turnlog did not write the entry."""
+    numbers: bytes
+    """A line of JSON for each record, with the numbers that Redis gave it."""
     records: bytes
-    """One record a line."""
+    """A line of JSON for each record, as its writer sent it."""
+
+    def lines(self) -> list[bytes]:
+        """Each record whole. None if turnlog did not write the entry."""
+        openings = self.numbers.replace(b"}\n", b",\n").split(b"\n")[:-1]
+        return list(map(add, openings, self.records[1:-1].split(b"\n{")))
 
     @property
     def mark(self) -> str:
@@ -61,8 +69,8 @@ async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
         if len(reply) == 2:
             read.lost[partition] = Place(reply[0], reply[1].decode())
         elif reply:
-            ids = map(bytes.decode, reply[::3])
-            read.entries[partition] = list(map(Entry, ids, reply[1::3], reply[2::3]))
+            ids = map(bytes.decode, reply[::4])
+            read.entries[partition] = list(map(Entry, ids, reply[1::4], reply[2::4], reply[3::4]))
     return read
 
 

@@ -121,7 +121,7 @@ async def read_chunks(bus: Bus, key: SessionKey, first: str) -> AsyncIterator[Ra
             "XRANGE", bus.keys(key).chunks, start, "+", "COUNT", _CHUNKS_A_PAGE
         )
         for chunk_id, (_, line) in page:
-            yield RawRecord(b'{"chunk":"%b",%b' % (chunk_id, line[1:-1]))
+            yield RawRecord(b'{"chunk":"%b",%b' % (chunk_id, line[1:]))
         if len(page) < _CHUNKS_A_PAGE:
             return
         start = b"(" + page[-1][0]

@@ -56,9 +56,10 @@ class _Batch:
                 incoming = _read_entry(partition, entry, position)
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 found = Timestamp.now().text
+                data = entry.numbers + entry.records
                 self.letters.append(
                     writes.DeadLetter(
-                        SESSION_CONSUMER, partition, entry.id, found, str(error), entry.records
+                        SESSION_CONSUMER, partition, entry.id, found, str(error), data
                     )
                 )
             else:
@@ -77,10 +78,10 @@ class _Batch:
 
 def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[writes.Incoming]:
     """The records of an entry that history keeps. Raises `ValueError` if it is unreadable."""
-    if not entry.epoch:
-        raise ValueError("The entry does not have turnlog's fields, `epoch` and `records`.")
+    if not (lines := entry.lines()):
+        raise ValueError("The entry lacks turnlog's fields: `epoch`, `numbers` and `records`.")
     incoming = []
-    for line in entry.records.splitlines():
+    for line in lines:
         if line.startswith(b'{"chunk":'):
             continue
         record = decode_stored_record(line)

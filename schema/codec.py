@@ -34,7 +34,8 @@ def _to_builtin(value: object) -> object:
     raise InvalidInput(f"A value of type {type(value).__name__} cannot be stored as JSON.")
 
 
-encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+_encoder = msgspec.json.Encoder(enc_hook=_to_builtin)
+encode, encode_lines = _encoder.encode, _encoder.encode_lines
 encode_sorted = msgspec.json.Encoder(enc_hook=_to_builtin, order="deterministic").encode
 
 

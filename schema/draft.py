@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from .codec import Normalizer, encode, encode_sorted
+from .codec import Normalizer, encode_lines, encode_sorted
 from .content import Content, Part
 from .errors import InvalidInput
 from .event import Event, EventActions, new_id
-from .key import check_id
+from .key import SessionKey, check_id
 from .record import ForkPoint, Kind
 from .run import Run
 from .state import Write, check_state_key, is_temp, without_temp, writes_of
@@ -48,20 +48,21 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
     def fingerprint(self) -> str:
         return self.fingerprints.partition(" ")[0]
 
-    def body(self, key_json: bytes) -> bytes:
-        """The end of the record's line of JSON. Redis puts the numbers in front."""
-        if self.event:
-            payload = b',"event":%b' % encode(self.event)
-            if self.earlier:
-                payload += b',"earlier":%b' % encode(self.earlier)
-        elif self.run:
-            payload = b',"run":%b' % encode(self.run)
-        else:
-            payload = b"" if self.state is None else b',"state":%b' % encode(self.state)
-        if self.forked_from:
-            payload += b',"forked_from":%b' % encode(self.forked_from)
-        fields = (self.kind.encode(), key_json, self.fingerprints.encode(), payload)
-        return b',"kind":"%b","key":%b,"fingerprints":"%b"%b}\n' % fields
+    def body(self, key: SessionKey) -> bytes:
+        """The record as a line of JSON, less the numbers that Redis gives it."""
+        payloads = (self.event, self.earlier, self.state, self.run, self.forked_from)
+        return encode_lines((_Body(self.kind, key, self.fingerprints, *payloads),))
+
+
+class _Body(msgspec.Struct, omit_defaults=True, gc=False):
+    kind: Kind
+    key: SessionKey
+    fingerprints: str
+    event: Event | None = None
+    earlier: tuple[Part, ...] = ()
+    state: dict[str, Any] | None = None
+    run: Run | None = None
+    forked_from: ForkPoint | None = None
 
 
 def draft_creation(state: dict[str, Any]) -> Draft:

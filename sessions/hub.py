@@ -144,7 +144,7 @@ class Hub:
             self._blocked = None
 
     def _deliver(self, entry: Entry) -> None:
-        for line in entry.records.splitlines() if entry.epoch else ():
+        for line in entry.lines():
             try:
                 record = RawRecord(line)
             except (msgspec.DecodeError, RecursionError):

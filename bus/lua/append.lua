@@ -2,23 +2,24 @@
 -- Checks, numbers, de-duplicates and writes a flush of appends: one stream entry a partition.
 -- Payloads are never parsed. Each append is written whole or not at all.
 --
--- KEYS     the writer's last reply; meta, log, due and active of each partition; then every key
---          that the request names
--- ARGV     2 the flush's serial number, 3 how long chunks are kept in milliseconds,
---          4 the number of partitions, 5 the request, then the body of each item
+-- KEYS     the writer's last reply; meta, log, due and active of each partition; the head of each
+--          append; then every other key that the request names
+-- ARGV     2 the flush's serial number, 3 how long chunks are kept in milliseconds, 4 the request,
+--          then for each partition the bodies of its items, a line each
 -- Returns  MessagePack: {life, time, {one outcome an append, in the request's order}}
 --
--- The request is one flat MessagePack list, since tables are what Lua is slow to make:
+-- Lua hashes every byte of each string that it makes, and is slow to make tables. So the bodies are
+-- stored as they came, with their numbers beside them, and the request is one flat MessagePack list:
 --   for each partition  the number of appends
---   for each append     head, the number of items, {side keys, batch, guard, seed} or nil
---   for each item       kind, fingerprints, timestamp, {writes, app version, ...} or nil
+--   for each append     the number of items, their bytes, {side keys, batch, guard, seed} or false
+--   for each item       kind, fingerprints, timestamp, bytes, {writes, app version, ...} or false
 
 local REPLY_TTL_SECONDS = 120
-local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 4, 24
+local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 5, 24
 local NONE = {}
 
 local call, match, sub = redis.call, string.match, string.sub
-local request, chunk_ttl_ms = cmsgpack.unpack(ARGV[5]), tonumber(ARGV[3])
+local request, chunk_ttl_ms = cmsgpack.unpack(ARGV[4]), tonumber(ARGV[3])
 local now = now_us()
 local now_ms, stamp = math.floor(now / 1000), ',"appended_us":' .. int(now)
 
@@ -112,29 +113,46 @@ end
 
 local function numbers(rest)
   return '{"seq":' .. seq .. ',"incarnation":' .. incarnation .. ',"position":' .. position
-    .. ',"epoch":' .. epoch .. stamp .. rest
+    .. ',"epoch":' .. epoch .. stamp .. rest .. '}\n'
 end
 
--- Adds a line to the partition's entry, and returns where it starts. A body ends in a newline.
-local function add_line(header, body)
-  local pieces, offset = partition.pieces, partition.size
-  pieces[#pieces + 1] = header
-  pieces[#pieces + 1] = body
-  partition.size = offset + #header + #body
+-- Adds to the partition's entry the body that starts at `body`. Returns its offset there.
+local function add_line(line_numbers, body, size)
+  local kept, offset = partition.kept, partition.size
+  local last = #kept
+  if kept[last] == body - 1 then
+    kept[last] = body + size - 1
+  else
+    kept[last + 1], kept[last + 2] = body, body + size - 1
+  end
+  partition.numbers[#partition.numbers + 1] = line_numbers
+  partition.size = offset + size
   return offset
 end
 
-local function write_chunk(chunks, body)
-  local header = numbers('')
-  local oldest = int(now_ms - chunk_ttl_ms)
-  local id = call('XADD', chunks, 'MINID', '~', oldest, '*', 'record', header .. body)
+-- The bodies, less those that were refused or repeated. `kept` has each stretch's two ends.
+local function kept_bodies()
+  local kept, pieces = partition.kept, {}
+  if partition.size == #partition.bodies then
+    return partition.bodies
+  end
+  for i = 1, #kept, 2 do
+    pieces[#pieces + 1] = sub(partition.bodies, kept[i], kept[i + 1])
+  end
+  return table.concat(pieces)
+end
+
+local function write_chunk(chunks, body, size)
+  local line_numbers = numbers('')
+  local record = join_line(line_numbers, sub(partition.bodies, body, body + size - 1))
+  local id = call('XADD', chunks, 'MINID', '~', int(now_ms - chunk_ttl_ms), '*', 'record', record)
   call('PEXPIRE', chunks, chunk_ttl_ms)
-  add_line('{"chunk":"' .. id .. '",' .. sub(header, 2), body)
+  add_line('{"chunk":"' .. id .. '",' .. sub(line_numbers, 2), body, size)
   return id
 end
 
 local function write_record(item, body, batch)
-  local kind, fingerprints, updated, more = unpack(request, item, item + 3)
+  local kind, fingerprints, updated, size, more = unpack(request, item, item + 4)
   partition.position = partition.position + 1
   position, epoch = int(partition.position), partition.epoch_text
   if kind == 'event' then
@@ -149,7 +167,7 @@ local function write_record(item, body, batch)
   if more and more[2] then
     rest = rest .. ',"app_version":' .. more[2]
   end
-  local offset = add_line(numbers(rest), body)
+  local offset = add_line(numbers(rest), body, size)
   local slot = '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset)
   local last = position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' '
   if kind == 'run' then
@@ -242,7 +260,7 @@ local function run_append(first, last, body, options)
   -- The place of a lone record is the head's.
   local placed = (several or last_new == 0) and {} or nil
   for item = first, last, ITEM_FIELDS do
-    local kind, more, chunk = request[item], request[item + 3], ''
+    local kind, size, more, chunk = request[item], request[item + 3], request[item + 4], ''
     if repeats[item] then
       placed[#placed + 1] = place_of_repeat(first_fingerprint(item))
     elseif kind == 'chunk' and item < last_repeat then
@@ -250,9 +268,9 @@ local function run_append(first, last, body, options)
       placed[#placed + 1] = place('')
     else
       if kind == 'chunk' then
-        chunk = write_chunk(side[2], ARGV[body])
+        chunk = write_chunk(side[2], body, size)
       else
-        write_record(item, ARGV[body], item == last_new and batch)
+        write_record(item, body, item == last_new and batch)
       end
       if more and more[3] then
         track_unclosed(side[3], more[3], more[4])
@@ -263,13 +281,13 @@ local function run_append(first, last, body, options)
         placed[#placed + 1] = place(chunk)
       end
     end
-    body = body + 1
+    body = body + size
   end
   return outcome('ok', placed)
 end
 
 local life, partitions = current_life(), {}
-for n = 1, tonumber(ARGV[4]) do
+for n = 1, #ARGV - 4 do
   partitions[n] = open_partition(KEYS[4 * n - 2], life)
 end
 
@@ -281,23 +299,24 @@ if tonumber(ARGV[2]) <= tonumber(last_serial) then
   return sub(last_reply, #last_serial + 2)
 end
 
-local outcomes, at, body = {}, 1, 6
+local outcomes, at, heads = {}, 1, 4 * #partitions + 1
 for n = 1, #partitions do
   local meta, log, due, active = unpack(KEYS, 4 * n - 2, 4 * n + 1)
   partition = partitions[n]
-  partition.due, partition.active, partition.pieces, partition.size = due, active, {}, 0
-  local appends = request[at]
+  partition.due, partition.active, partition.bodies = due, active, ARGV[4 + n]
+  partition.numbers, partition.kept, partition.size = {}, {}, 0
+  local appends, body = request[at], 1
   at = at + 1
   for _ = 1, appends do
-    local count, first = request[at + 1], at + APPEND_FIELDS
-    local next_append = first + count * ITEM_FIELDS
-    head = request[at]
-    outcomes[#outcomes + 1] = run_append(first, next_append - 1, body, request[at + 2] or NONE)
-    at, body = next_append, body + count
+    local first, nth = at + APPEND_FIELDS, #outcomes + 1
+    local next_append = first + request[at] * ITEM_FIELDS
+    head = KEYS[heads + nth]
+    outcomes[nth] = run_append(first, next_append - 1, body, request[at + 2] or NONE)
+    at, body = next_append, body + request[at + 1]
   end
   if partition.size > 0 then
-    local records = table.concat(partition.pieces)
-    local entry = call('XADD', log, '*', 'epoch', partition.epoch_text, 'records', records)
+    local entry = call('XADD', log, '*', 'epoch', partition.epoch_text,
+      'numbers', table.concat(partition.numbers), 'records', kept_bodies())
     call('HSET', meta, 'position', int(partition.position), 'entry', entry)
   end
 end

@@ -61,12 +61,17 @@ local function id_before(a, b)
   return tonumber(a_n) < tonumber(b_n)
 end
 
--- An entry's epoch and records. For one that turnlog did not write: no epoch, and all it holds.
+-- An entry's epoch, numbers and records. Of one that turnlog did not write: '', '' and all it holds.
 local function open_entry(fields)
-  if #fields == 4 and fields[1] == 'epoch' and fields[3] == 'records' then
-    return fields[2], fields[4]
+  if #fields == 6 and fields[1] == 'epoch' and fields[3] == 'numbers' and fields[5] == 'records' then
+    return fields[2], fields[4], fields[6]
   end
-  return '', table.concat(fields, ' ')
+  return '', '', table.concat(fields, ' ')
+end
+
+-- One JSON object from a line of `numbers` and its line of `records`.
+local function join_line(numbers, record)
+  return string.sub(numbers, 1, -3) .. ',' .. string.sub(record, 2, -2)
 end
 
 -- Whether this stream goes on from the entry that history ends with. A mark is "entry epoch".

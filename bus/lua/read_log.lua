@@ -3,7 +3,7 @@
 --
 -- KEYS     meta and log of each partition
 -- ARGV[2]  the budget; then each partition's epoch and last entry read
--- Returns  for each partition {id, epoch, records, id, epoch, records, ...}, or, if its place is
+-- Returns  for each partition {id, epoch, numbers, records, id, ...}, or, if its place is
 --          from another epoch or has been trimmed away, {the epoch, the newest entry}
 
 local life, budget = current_life(), tonumber(ARGV[2])
@@ -16,10 +16,11 @@ local function read_after(log, after)
       if budget <= 0 then
         break
       end
-      local epoch, records = open_entry(entry[2])
+      local epoch, numbers, records = open_entry(entry[2])
       after, budget = entry[1], budget - #records
       entries[#entries + 1] = after
       entries[#entries + 1] = epoch
+      entries[#entries + 1] = numbers
       entries[#entries + 1] = records
     end
     if #page < count then

@@ -13,21 +13,22 @@ if partition.epoch ~= tonumber(ARGV[2]) or incarnation ~= ARGV[3] then
 end
 
 -- The line at an offset of the entry after `previous`, passing over any that someone else added.
-local loaded, text
-local function line_at(previous, offset, position)
+local loaded, numbers, text, searched
+local function line_at(previous, offset, seq, position)
+  local opening = format('{"seq":%d,"incarnation":%s,"position":%s,', seq, incarnation, position)
   local id = previous
   while true do
-    if loaded == previous then
-      local line = string.sub(text, offset + 1, (string.find(text, '\n', offset + 1, true) or 1) - 1)
-      if string.match(line, '^{"seq":%d+,"incarnation":%d+,"position":(%d+)') == position then
-        return line
-      end
+    local first = loaded == previous and string.find(numbers, opening, searched, true)
+    if first then
+      searched = string.find(numbers, '\n', first, true)
+      local record = string.sub(text, offset + 1, string.find(text, '\n', offset + 1, true) or 0)
+      return join_line(string.sub(numbers, first, searched), record)
     end
     local entry = redis.call('XRANGE', KEYS[2], '(' .. id, '+', 'COUNT', 1)[1]
     if not entry then
       return nil
     end
-    id, loaded, text = entry[1], previous, select(2, open_entry(entry[2]))
+    id, loaded, searched, numbers, text = entry[1], previous, 1, select(2, open_entry(entry[2]))
   end
 end
 
@@ -37,7 +38,8 @@ for seq = first_seq, math.min(tonumber(last_seq), first_seq + tonumber(ARGV[7]))
   local slot = redis.call('HGET', KEYS[3], int(seq)) or ''
   for position, previous, offset in string.gmatch(slot, '|(%d+) (%S+) (%d+)') do
     if tonumber(position) > after then
-      local line = tonumber(position) <= upto and budget > 0 and line_at(previous, offset, position)
+      local line = tonumber(position) <= upto and budget > 0
+        and line_at(previous, offset, seq, position)
       if not line then
         return records
       end

@@ -84,7 +84,7 @@ class Recording:
             return
         if event.dialect == "adk-rust" and (chunks := self._unclosed.pop(event.id, None)):
             draft = replace(draft, earlier=earlier_parts(chunks, checked))
-            if len(draft.body(b"")) > MAX_EVENT_BYTES:
+            if len(encode((draft.event, draft.earlier))) > MAX_EVENT_BYTES:
                 raise LimitExceeded("With the text of its chunks the event is over 32 MiB.")
         if self._is_repeat(draft):
             self.repeats += 1

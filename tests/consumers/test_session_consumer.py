@@ -100,12 +100,17 @@ async def test_two_consumers_share_the_partitions_and_hand_them_over(bare_log, d
     assert not (await bare_log.status()).healthy
 
 
+def entry_of(record):
+    return {"epoch": "1", "numbers": '{"seq":2}\n', "records": record + "\n"}
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"epoch": "1", "records": '{"kind": "event", oops'}, "malformed"),
-        ({"epoch": "1", "records": '{"kind":"event","key":["a","b","c"],"seq":"x"}'}, "$.seq"),
-        ({"epoch": "1", "records": "[" * 5000}, "object"),
+        (entry_of('{"kind": "event", oops'), "malformed"),
+        (entry_of('{"kind":"event","key":["a","b","c"],"seq":"x"}'), "$.seq"),
+        (entry_of('{"kind":"event","key":["a","b","c"],"x":' + "[" * 5000), "recursion"),
+        (entry_of("{}") | {"numbers": "1"}, "turnlog's fields"),
         ({"data": b"\xff not JSON"}, "turnlog's fields"),
         (None, "repeats position"),
     ],
