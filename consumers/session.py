@@ -11,6 +11,7 @@ from ..bus import log as streams
 from ..history import positions, writes
 from ..history.database import Transaction
 from ..history.positions import SESSION_CONSUMER, Claim
+from ..history.purging import find_purgeable
 from ..schema import LeaseLost, Misconfigured, Timestamp
 from ..schema.record import decode_stored_record
 from ..sessions import Log
@@ -157,6 +158,6 @@ class SessionJob:
         await streams.free_applied(self._link.bus, through, idle_ms=IDLE_MS)
         self._trimmable = dict(self._places)
         history = self._link.history
-        if deleted := await history.read(lambda tx: writes.find_purgeable(tx, self._places)):
+        if deleted := await history.read(lambda tx: find_purgeable(tx, self._places)):
             await history.write(lambda tx: writes.purge(tx, deleted))
         self._tidied = time.monotonic()

@@ -1,6 +1,6 @@
 """Storing records, with the sessions and state that follow from them; and purging them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..schema import Misconfigured, Record, Run, SessionKey
@@ -12,7 +12,6 @@ from .database import Transaction, row_id
 from .runs import store_runs
 from .shared import store_shared_writes
 
-_PURGE_SESSIONS = 200
 _PURGE_RECORDS = 5000
 
 
@@ -137,17 +136,6 @@ def store_dead_letters(transaction: Transaction, letters: Sequence[DeadLetter]) 
     transaction.run_rows("add_dead_letters", letters)
 
 
-def find_purgeable(transaction: Transaction, partitions: Iterable[int]) -> list[int]:
-    """Some of the deleted sessions whose last record every consumer has passed."""
-    return [
-        session_id
-        for each in partitions
-        for (session_id,) in transaction.run(
-            "purgeable_sessions", partition=each, first=row_id(each, 0), limit=_PURGE_SESSIONS
-        )
-    ]
-
-
 def purge(transaction: Transaction, session_ids: Sequence[int]) -> None:
     """Remove deleted sessions' rows, no more at a time than keeps the write lock brief."""
     allowance = _PURGE_RECORDS
@@ -155,4 +143,5 @@ def purge(transaction: Transaction, session_ids: Sequence[int]) -> None:
         allowance -= len(list(transaction.run("purge_records", id=session_id, limit=allowance)))
         if allowance == 0:
             return
+        transaction.run("forget_backlogs", id=session_id)
         transaction.run("purge_session", id=session_id)

@@ -42,10 +42,16 @@ class Runs:
             return run
         raise RunNotFound(key, run_id)
 
-    async def submit(self, key: SessionKey, run: Run, if_busy: IfBusy) -> Run:
+    async def submit(
+        self, key: SessionKey, run: Run, if_busy: IfBusy, *, at: str | None = None
+    ) -> Run:
+        """With `at`, a cursor, raises `Conflict` if the session has had a record since."""
+
         def decide(read: RunsSnapshot) -> _Step:
             if known := read.runs.get(run.id):
                 return _Step(known)
+            if at and at != read.head.cursor:
+                raise Conflict(Cursor.parse(at).seq, read.head.seq, "the session has moved on")
             if read.open and if_busy == "refuse":
                 raise SessionBusy(key, read.open[0].id)
             if if_busy == "interrupt":
