@@ -1,7 +1,7 @@
 -- Every statement, in SQL that SQLite and PostgreSQL share.
 -- `:name` is a parameter. `$rows` is a list of rows, whose columns are column1, column2, …
--- `$digest(x)` is as in the migrations. `-- paged`, as a statement's first line, says that its
--- caller stops reading once the column `data` has filled a page.
+-- `-- paged`, as a statement's first line, says that its caller stops reading once the column
+-- `data` has filled a page.
 
 -- name: deployment
 SELECT id, format, partitions FROM turnlog_deployment
@@ -27,9 +27,6 @@ UPDATE turnlog_partitions SET epoch = epoch + 1 WHERE partition = :partition RET
 -- name: mark
 SELECT mark FROM turnlog_partitions WHERE partition = :partition
 
--- name: set_mark
-UPDATE turnlog_partitions SET mark = :mark WHERE partition = :partition
-
 -- name: set_marks
 UPDATE turnlog_partitions SET mark = given.column2
 FROM (VALUES $rows) AS given WHERE partition = given.column1
@@ -42,11 +39,6 @@ INSERT INTO turnlog_positions (consumer, partition) VALUES $rows ON CONFLICT DO 
 UPDATE turnlog_positions SET fence = fence + 1
 WHERE consumer = :consumer AND partition = :partition
 RETURNING fence, position
-
--- name: advance
-UPDATE turnlog_positions SET position = :position
-WHERE consumer = :consumer AND partition = :partition AND fence = :fence
-RETURNING position
 
 -- name: advance_all
 UPDATE turnlog_positions SET position = given.column4
@@ -142,7 +134,7 @@ WHERE app = wanted.column1 AND user_id = wanted.column2 AND session_id = wanted.
 -- Partitions are applied in any order, so an `app:` key can arrive after a later write of it.
 INSERT INTO turnlog_state (app, user_id, session_id, scope, key, version, value)
 VALUES $rows
-ON CONFLICT (app, user_id, session_id, scope, $digest(key)) DO UPDATE SET
+ON CONFLICT (app, user_id, session_id, scope, key) DO UPDATE SET
     version = excluded.version, value = excluded.value
 WHERE excluded.version > turnlog_state.version
 

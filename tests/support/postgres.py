@@ -35,25 +35,28 @@ def postgres_programs():
 def server_folder(parent=None):
     """A new folder for a server's files. Only their owner can enter pytest's own."""
     folder = Path(tempfile.mkdtemp(prefix="turnlog-postgres-", dir=parent))
-    if UNPRIVILEGED:
-        shutil.chown(folder, **UNPRIVILEGED)
+    _hand_over(folder)
     return folder
+
+
+def _hand_over(path):
+    if UNPRIVILEGED:
+        shutil.chown(path, **UNPRIVILEGED)
 
 
 class PostgresServer:
     """A server whose port stays the same across restarts. As a context manager, it runs.
 
     It runs in a container where Docker answers, unless `local`. Without `fsync` it outlives a kill
-    but not a power cut. `settings` are the server's own, and a local one's files go in `parent`.
+    but not a power cut. `tls` is a certificate and its key. A local one's files go in `parent`.
     """
 
-    def __init__(self, *, fsync=False, local=False, parent=None, **settings):
+    def __init__(self, *, fsync=False, local=False, tls=(), parent=None):
         self.port = free_port()
         self.password = secrets.token_hex(8)
-        settings = {"port": self.port, "fsync": fsync, **settings}
-        options = [f"--{name}={value}" for name, value in settings.items()]
-        if local or not docker_answers():
-            self._server = _Process(options, self.password, parent)
+        options = [f"--port={self.port}", f"--fsync={fsync}", f"--ssl={bool(tls)}"]
+        if local or tls or not docker_answers():
+            self._server = _Process(options, self.password, tls, parent)
         else:
             self._server = _Container(options, self.password, self.port)
 
@@ -123,10 +126,10 @@ class PostgresServer:
 
 
 class Database:
-    def __init__(self, server, name):
+    def __init__(self, server, name, url=None):
         self.server = server
         self.name = name
-        self.url = server.url(name, USER)
+        self.url = url or server.url(name, USER)
 
     def sql(self, statement, *parameters):
         """Run a statement as the owner. Parameters are `?`, as in SQLite."""
@@ -147,9 +150,10 @@ def _run_sql(url, statement, parameters):
 
 
 class _Process:
-    def __init__(self, options, password, parent):
+    def __init__(self, options, password, tls, parent):
         self._options = [f"--listen_addresses={HOST}", "--unix_socket_directories=", *options]
         self._password = password
+        self._tls = tls
         self._folder = server_folder(parent)
         self._process = None
 
@@ -158,6 +162,8 @@ class _Process:
             (self._folder / "password").write_text(self._password)
             owner = ("--username=postgres", "--pwfile=password", "--auth=scram-sha-256")
             self._run("initdb", *owner, "--encoding=UTF8", "--no-locale", "--no-sync").wait()
+            for file, name in zip(self._tls, ("server.crt", "server.key"), strict=False):
+                _hand_over(shutil.copy(file, self._folder / "data" / name))
         self._process = self._run("postgres", *self._options)
 
     def running(self):

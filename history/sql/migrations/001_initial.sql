@@ -1,5 +1,4 @@
--- $id, $bytes and $text stand for each database's own type. $digest(x) stands for bytes of any
--- length in an index: their hash in PostgreSQL, whose index rows are short, and x in SQLite.
+-- $id, $bytes and $text stand for each database's own type.
 
 -- One row. `format` is the number of the last migration applied. `moved_to` names the history that
 -- has replaced this one.
@@ -66,10 +65,9 @@ CREATE TABLE turnlog_state (
     scope $text NOT NULL,
     key $bytes NOT NULL,
     version BIGINT NOT NULL,
-    value $bytes NOT NULL
+    value $bytes NOT NULL,
+    PRIMARY KEY (app, user_id, session_id, scope, key)
 );
-CREATE UNIQUE INDEX turnlog_state_key
-    ON turnlog_state (app, user_id, session_id, scope, $digest(key));
 
 -- Each run as of its last record, whose position is `version`.
 CREATE TABLE turnlog_runs (
