@@ -24,7 +24,7 @@ def create_app(bus):
         while True:
             for _, entries in await redis.xread({stream: last}, block=4000):
                 last = entries[-1][0]
-                yield b"".join(b"id: %b\ndata: %b\n" % (id, e[b"record"]) for id, e in entries)
+                yield b"".join(b"id: %b\ndata: %b\n\n" % (id, e[b"record"]) for id, e in entries)
 
     async def stream(request):
         chunks = session_keys(partitions, SessionKey(**request.path_params)).chunks

@@ -1,23 +1,22 @@
 """What a handler is given: a request that has passed its route's checks, and its caller."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, Generic, TypeVar
 
 import anyio
 from starlette.requests import HTTPConnection, Request
 
-from ...schema import Conflict, Content, Event, Record, Run, RunNotFound, SessionKey
+from ...schema import Content, Event, Record, Run, SessionKey
 from ...schema.run import IfBusy
 from ...sessions import Feed, Log, Session
 from . import inputs
 from .access import Forbidden, Principal
 from .redaction import redacted
-from .user_input import check_results, user_event
+from .tool_results import append_results, submit_results
+from .user_input import user_event
 from .viewers import Viewers
-
-_APPEND_TRIES = 5
 
 T = TypeVar("T")
 C = TypeVar("C", bound=HTTPConnection)
@@ -63,16 +62,9 @@ class Connected(Generic[C]):
         if self.principal.has_key:
             return await self.log.append_many(key, events, expect=expect)
         events = [user_event(event) for event in events]
-        tries = _APPEND_TRIES if expect is None else 1
-        while True:
-            # Appending at the seq that was checked keeps two results from closing one call.
-            checked = await check_results(self.log, key, events, allow_resent=True)
-            try:
-                at = checked if expect is None else expect
-                return await self.log.append_many(key, events, expect=at)
-            except Conflict:
-                if not (tries := tries - 1):
-                    raise
+        if any(event.tool_results() for event in events):
+            return await append_results(self.log, key, events, expect)
+        return await self.log.append_many(key, events, expect=expect)
 
     async def submit(
         self,
@@ -85,14 +77,8 @@ class Connected(Generic[C]):
         self.principal.require("write", key.app, key.user, key.session)
         if not (self.principal.has_key or isinstance(message, str)):
             message = user_event(message if isinstance(message, Event) else Event(content=message))
-            try:
-                await check_results(self.log, key, [message])
-            except Forbidden:
-                # The run's first submission may be what closed the call.
-                with suppress(RunNotFound):
-                    if run_id:
-                        return await self.log.run(key, run_id)
-                raise
+            if message.tool_results():
+                return await submit_results(self.log, key, message, run_id, if_busy)
         return await self.log.submit(key, message, run_id=run_id, if_busy=if_busy)
 
     @asynccontextmanager

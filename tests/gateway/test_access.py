@@ -2,7 +2,6 @@
 
 import hmac
 import logging
-import re
 import sys
 import time
 
@@ -13,7 +12,7 @@ from websockets.exceptions import InvalidStatus
 
 from support.commands import Shell
 from support.events import KEY
-from support.gateway import API_KEY, Gateway, bearer, path_of, serving, snippets, token_for
+from support.gateway import API_KEY, Gateway, bearer, path_of, path_to, serving, snippets, token_for
 from turnlog.consumers.tokens import make_token, read_token
 from turnlog.consumers.ui import create_app
 from turnlog.consumers.ui.app import ROUTES
@@ -33,8 +32,7 @@ def signed(claims, key=None, algorithm="HS256"):
 
 async def visit(gateway, route, credential, *, session="s1", origin=None):
     """The status and, for a refusal, the body."""
-    ids = {"app": "shop", "user": "ann", "session": session}
-    path = re.sub(r"{(\w+).*?}", lambda name: ids.get(name[1], "r1"), route.path)
+    path = path_to(route, replace(KEY, session=session))
     if route.method == "WEBSOCKET":
         try:
             async with gateway.socket(credential, path, origin=origin):
@@ -69,6 +67,8 @@ def test_the_app_serves_only_the_table_and_data_is_never_open():
         assert route.path.startswith("/v1/") == (route.needs != "nothing"), route.path
         if route.method in ("POST", "DELETE"):
             assert route.needs in ("write", "key"), route.path
+    # These check tokens themselves, which no walk can test: each has its own test of that.
+    assert [route.path for route in ROUTES if route.needs == "caller"] == ["/v1/socket"]
 
 
 @pytest.mark.filterwarnings("ignore::jwt.warnings.InsecureKeyLengthWarning")

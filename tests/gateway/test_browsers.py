@@ -1,17 +1,25 @@
 """What a token may write, and what it is never shown."""
 
+import asyncio
 import json
 
-import anyio
 import pytest
 from msgspec.structs import replace
 
 from support.agents import Scripted
 from support.events import ask, call, chunk, result, say, setting
-from support.gateway import bearer, path_of, token_for
+from support.gateway import API_KEY, bearer, path_of, path_to, token_for
 from support.waiting import eventually
-from turnlog.consumers.ui import redaction
-from turnlog.schema import Event, adk_event, decode_event, encode_event
+from turnlog.consumers.ui import redaction, tool_results
+from turnlog.consumers.ui.app import ROUTES
+from turnlog.schema import (
+    ConfirmationRequest,
+    Event,
+    EventActions,
+    adk_event,
+    decode_event,
+    encode_event,
+)
 from turnlog.schema.codec import encode
 from turnlog.schema.record import RawRecord
 
@@ -25,6 +33,10 @@ def with_part(part):
 def answer(call_id, name="approve", **fields):
     response = {"name": name, "call_id": call_id, "response": {"ok": True}}
     return with_part({"function_response": response}) | fields
+
+
+def waiting(call_id):
+    return call("approve", call_id, long_running_tool_ids=(call_id,))
 
 
 FORGERIES = [
@@ -107,24 +119,54 @@ async def test_a_token_has_a_lower_limit_on_bodies(browser, key):
         assert (await client.receive()).startswith(b"HTTP/1.1 413")
 
 
-async def test_a_token_answers_an_open_call_once(browser, log, key):
+async def test_a_token_answers_a_waiting_call_once(browser, log, key):
     async def post(body):
         return (await browser.post(path_of(key, "/events"), json=body)).status_code
 
-    await log.append_many(key, [call("approve", "c1"), call("approve", "c2")])
+    await log.append_many(key, [waiting("c1"), *(say(str(n)) for n in range(1001))])
     for wrong in (answer("c1", "refund"), answer(None), [answer("c1"), answer("c1")]):
         assert await post(wrong) == 403
     assert [await post(answer("c1", id=id)) for id in ("a", "a", "b")] == [200, 200, 403]
 
-    async def race():
-        statuses.append(await post(answer("c2")))
 
-    statuses = []
-    async with anyio.create_task_group() as tasks:
-        for _ in range(5):
-            tasks.start_soon(race)
-    assert sorted(statuses) == [200, 403, 403, 403, 403]
-    assert (await log.get(key)).seq == 4
+@pytest.mark.parametrize("rest", ["/events", "/events?expect={seq}", "/runs"])
+async def test_of_answers_that_race_one_is_taken(browser, log, key, rest):
+    seq = (await log.append(key, waiting("c1"))).seq
+    body = {"message": answer("c1")} if rest == "/runs" else answer("c1")
+    paths = [path_of(key, rest.format(seq=seq + n % 2)) for n in range(8)]
+    responses = await asyncio.gather(*(browser.post(path, json=body) for path in paths))
+    assert sum(response.is_success for response in responses) == 1
+    assert (await log.get(key)).seq - seq + len(await log.open_runs(key)) == 1
+
+
+async def test_an_answer_is_not_taken_twice_while_its_run_is_starting(
+    browser, log, key, monkeypatch
+):
+    monkeypatch.setattr(tool_results, "_PAUSES", (0,))
+    await log.append(key, waiting("c1"))
+    await browser.post(path_of(key, "/runs"), json={"message": answer("c1")})
+    await (await log.connections.client()).runs.start_next(key, "a worker")
+    again = await browser.post(path_of(key, "/runs"), json={"message": answer("c1")})
+    assert (again.status_code, len(await log.open_runs(key))) == (409, 1)
+
+
+async def test_a_token_cannot_answer_for_a_tool_or_in_a_rewound_turn(browser, log, key):
+    asking = EventActions(requested_tool_confirmations={"held": ConfirmationRequest()})
+    await log.append_many(
+        key,
+        [
+            call("approve", "running"),
+            call("approve", "held"),
+            result("approve", "held").replace(actions=asking),
+            ask("Hi", "e-1"),
+            waiting("rewound"),
+            Event(author="user", actions=EventActions(rewind_before_invocation_id="e-1")),
+        ],
+    )
+    for call_id in ("running", "held", "rewound"):
+        response = await browser.post(path_of(key, "/events"), json=answer(call_id))
+        assert response.status_code == 403, call_id
+        assert "long_running_tool_ids" in response.text
 
 
 async def test_a_token_answers_a_waiting_call_by_a_run_but_not_a_tools_own(
@@ -208,6 +250,30 @@ async def test_a_token_sees_no_request_credential_or_app_state_anywhere(gateway,
     assert all("SECRET" in each for each in whole)
     assert not [each for each in (*redacted, again.text, created.text) if "SECRET" in each]
     assert ["shown" in each for each in redacted] == ["shown" in each for each in whole]
+
+
+async def test_no_route_that_reads_shows_a_token_a_secret(gateway, log, key):
+    await log.submit(key, "Hi", run_id="r1")
+    runs = (await log.connections.client()).runs
+    turn = (await runs.start_next(key, "SECRET-host")).invocation_id
+    events = [each.replace(invocation_id=turn) for each in (ask("Hi"), *secret_events())]
+    seq = (await log.append_many(key, events))[-1].seq
+    await runs.finish(key, "r1", "done")
+
+    async def read(route, credential):
+        path, text = path_to(route, key, seq), ""
+        async with gateway.stream("GET", path, headers=bearer(credential)) as response:
+            assert response.is_success, route
+            async for piece in response.aiter_text():
+                # A stream of frames stays open after the run's end.
+                if '"status":"done"' in (text := text + piece) and text.startswith(":"):
+                    break
+        return text
+
+    reads = [route for route in ROUTES if (route.method, route.needs) == ("GET", "read")]
+    assert sum(["SECRET" in await read(route, API_KEY) for route in reads]) >= 4
+    for route in reads:
+        assert "SECRET" not in await read(route, token_for(key)), route
 
 
 async def test_text_and_data_that_only_look_secret_are_kept(log, key):

@@ -1,18 +1,21 @@
 """The OpenAPI description is valid, and true to the routes and their answers."""
 
 import jsonschema
+from msgspec.structs import replace
 from openapi_spec_validator import validate
 
 from support.events import call, say
-from support.gateway import API_KEY
+from support.gateway import API_KEY, path_to
 from turnlog.consumers.ui import create_app
 from turnlog.consumers.ui.app import ROUTES
 from turnlog.consumers.ui.routing import SESSION
 
 BODIES = {
     SESSION: {"state": {"plan": "free"}},
-    SESSION + "/events": [{"author": "ann"}],
+    SESSION + "/events": [{"author": "ann", "invocation_id": "i1"}],
     SESSION + "/runs": {"message": "Hi", "run_id": "r1"},
+    SESSION + "/fork": {"session": "copy"},
+    SESSION + "/rewind": {"before": "i1"},
 }
 
 
@@ -44,9 +47,11 @@ async def test_real_answers_and_errors_fit_their_descriptions(gateway, log, key)
         if route.method == "WEBSOCKET" or isinstance(route.answer, str):
             continue
         responses = description["paths"][route.path][route.method.lower()]["responses"]
-        for session in ("new" if route.status == 201 else "s1", "%00"):
-            ids = {"app": "shop", "user": "ann", "session": session, "run": "r1"}
-            path, body = route.path.format(**ids), BODIES.get(route.path)
+        if route.path.endswith("/rewind"):
+            await log.cancel(key, "r1")
+        creates = route.path == SESSION and route.method == "POST"
+        for session in ("new" if creates else "s1", "\0"):
+            path, body = path_to(route, replace(key, session=session)), BODIES.get(route.path)
             response = await gateway.request(route.method, path, json=body)
             assert response.status_code == (400 if "%00" in path else route.status), route
             described = responses.get(str(response.status_code), responses["default"])

@@ -24,6 +24,12 @@ def path_of(key, rest=""):
     return f"/v1/apps/{app}/users/{user}/sessions/{session}{rest}"
 
 
+def path_to(route, key, seq=0):
+    """A route's path for a session. Its run is `r1`, and any other id is the session's."""
+    ids = {"app": key.app, "user": key.user, "run": "r1", "seq": str(seq)}
+    return re.sub(r"{(\w+).*?}", lambda id: quote(ids.get(id[1], key.session), ""), route.path)
+
+
 def token_for(key, *, only=False, **options):
     """A token for the key's user or, with `only`, for just that session."""
     return make_token(API_KEY, key.app, key.user, key.session if only else None, **options)
