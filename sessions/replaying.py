@@ -201,5 +201,5 @@ async def _paced(pages: AsyncIterator[Page], speed: float, longest: float) -> As
                     recorded = at
                 elif at > recorded:
                     due, recorded = due + min((at - recorded) / speed, longest), at
-                    await sleep(due - monotonic())
+                    await sleep(max(due - monotonic(), 0))
             yield [raw]

@@ -36,4 +36,4 @@ WHERE app = :app AND owner = :owner AND written.key = latest.key
 -- name: delete_value
 DELETE FROM turnlog_state
 WHERE app = :app AND user_id = :user AND session_id = :id AND scope = :scope
-    AND $digest(key) = $digest(:key)
+    AND key = :key

@@ -87,7 +87,7 @@ async def test_a_speed_keeps_the_recorded_pace(bare_log, monkeypatch):
 
     async def sleep(seconds):
         nonlocal now
-        now += max(seconds, 0)
+        now += seconds
 
     monkeypatch.setattr(replaying, "monotonic", lambda: now)
     monkeypatch.setattr(replaying, "sleep", sleep)
