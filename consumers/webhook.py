@@ -5,6 +5,7 @@ import hmac
 import time
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
@@ -13,6 +14,7 @@ import httpx
 from anyio.abc import TaskStatus
 from msgspec import Raw
 
+from ..history.positions import bind_receiver
 from ..schema import InvalidInput, Record
 from ..schema.codec import encode
 from ..schema.record import RawRecord
@@ -21,6 +23,7 @@ from .definition import Consumer
 from .failures import MaybeOutage, Safe, TryLater
 from .handling import consume
 
+DEFAULT_NAME = "webhook"
 DEFAULT_TIMEOUT = 15.0
 DEFAULT_CONCURRENCY = 16
 
@@ -44,7 +47,7 @@ async def consume_webhook(
     url: str,
     secret: str,
     *,
-    name: str = "webhook",
+    name: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     concurrency: int = DEFAULT_CONCURRENCY,
     task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
@@ -57,14 +60,29 @@ async def consume_webhook(
     if "batch" in options:
         raise InvalidInput("A webhook takes one record a request, and no `batch`.")
     sender = _Sender(read_url(url), _read_keys(secret), timeout)
-    consumer = Consumer(name, sender.send, timeout=timeout, concurrency=concurrency, **options)
     try:
+        options |= {"timeout": timeout, "concurrency": concurrency}
+        consumer = Consumer(DEFAULT_NAME if name is None else name, sender.send, **options)
+        await _bind(log, consumer.name, url, anew=name is not None)
         # The sender's own deadline comes first, and says what it was waiting for.
         consumer = replace(consumer, timeout=timeout + 2 * _REPLY_SECONDS)
         await consume(log, consumer, task_status=task_status)
     finally:
         with anyio.CancelScope(shield=True):
             await sender.http.aclose()
+
+
+async def _bind(log: Log, name: str, url: str, *, anew: bool) -> None:
+    """Two receivers that shared a name by accident would each get a part of the records."""
+    history, digest = (
+        (await log.connections.client()).link.history,
+        sha256(url.encode()).hexdigest(),
+    )
+    if not await history.write(lambda tx: bind_receiver(tx, name, digest, anew=anew)):
+        raise InvalidInput(
+            f"The consumer {name!r} posts to another URL. Give a second receiver a name of its own "
+            f"with --name; or, if the receiver has moved, say --name {name}."
+        )
 
 
 def read_url(url: str) -> httpx.URL:

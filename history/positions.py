@@ -62,8 +62,16 @@ def move_consumer(transaction: Transaction, consumer: str, starts: Mapping[int, 
 
 
 def remove_consumer(transaction: Transaction, consumer: str) -> None:
-    transaction.run("remove_consumer", consumer=consumer)
-    transaction.run("clear_backlogs", consumer=consumer)
+    for query in ("remove_consumer", "clear_backlogs", "forget_receiver"):
+        transaction.run(query, consumer=consumer)
+
+
+def bind_receiver(transaction: Transaction, consumer: str, digest: str, *, anew: bool) -> bool:
+    """Note where a webhook posts, unless that is known, and say whether the two agree."""
+    if anew:
+        transaction.run("forget_receiver", consumer=consumer)
+    [(bound,)] = transaction.run("bind_receiver", consumer=consumer, digest=digest)
+    return bound == digest
 
 
 def header_after(transaction: Transaction, partition: int, position: int) -> RecordHeader | None:

@@ -9,6 +9,14 @@ INSERT INTO turnlog_positions (consumer, partition, position) VALUES $rows ON CO
 -- name: remove_consumer
 DELETE FROM turnlog_positions WHERE consumer = :consumer
 
+-- name: bind_receiver
+INSERT INTO turnlog_receivers (consumer, digest) VALUES (:consumer, :digest)
+ON CONFLICT (consumer) DO UPDATE SET digest = turnlog_receivers.digest
+RETURNING digest
+
+-- name: forget_receiver
+DELETE FROM turnlog_receivers WHERE consumer = :consumer
+
 -- name: save_backlogs
 -- The join keeps a reason, which may quote a record, from outliving its session's rows.
 INSERT INTO turnlog_backlogs

@@ -15,3 +15,9 @@ CREATE TABLE turnlog_backlogs (
     PRIMARY KEY (session_id, consumer)
 );
 CREATE INDEX turnlog_backlogs_due ON turnlog_backlogs (consumer, partition, due);
+
+-- The digest of the URL that each webhook posts to.
+CREATE TABLE turnlog_receivers (
+    consumer $text PRIMARY KEY,
+    digest $text NOT NULL
+);
