@@ -13,6 +13,7 @@ from support.deployment import Deployment, caught_up
 from support.events import KEY, say, setting
 from support.pooler import pooler_for
 from support.waiting import eventually
+from turnlog.bus.keys import partition_of
 from turnlog.history import positions, postgres_connection, postgres_sql, reads
 from turnlog.history import postgres as driver
 from turnlog.history.database import QUERIES, row_id
@@ -144,28 +145,35 @@ async def test_a_consumer_paused_with_its_locks_is_replaced(bare_log, deployment
     assert deployment.sql("SELECT value FROM turnlog_state") == [(b"2",)]
 
 
-@pytest.mark.parametrize("fsync", [False])
-async def test_two_consumers_that_share_app_keys_never_deadlock(bare_log, deployment, caplog):
-    names = [f"app:{n}" for n in range(300)]
-
-    async def write(n):
-        key = SessionKey("shop", f"user{n}", "s")
-        await bare_log.create(key)
-        for round in range(6):
-            # Neighbours write the same keys in opposite orders.
-            await bare_log.append(key, setting(dict.fromkeys(names[:: (-1) ** n], round)))
-        await bare_log.delete(key)
-
-    def holders():
+async def test_two_consumers_that_share_app_keys_never_deadlock(
+    bare_log, deployment, caplog, monkeypatch
+):
+    def a_session_for_each_consumer():
         leases = deployment.redis.client.hgetall("turnlog:{leases}:session")
-        return {worker for field, worker in leases.items() if field.startswith(b"p:")}
+        keys = (SessionKey("shop", f"user{n}", "s") for n in range(100))
+        held = {leases.get(b"p:%d" % partition_of(16, key.app, key.user)): key for key in keys}
+        return len(held) == 2 and None not in held and list(held.values())
 
+    def both_wait():
+        rows = deployment.sql("SELECT 1 FROM pg_locks WHERE NOT granted AND locktype <> 'advisory'")
+        return len(rows) == 2
+
+    monkeypatch.setattr(driver, "LOCK_SECONDS", 20)
+    names = ["app:a", "app:middle", "app:z"]
     async with deployment.consuming(), deployment.consuming():
-        await eventually(lambda: len(holders()) == 2)
-        await asyncio.gather(*map(write, range(16)))
-        await eventually(lambda: not deployment.sql("SELECT 1 FROM turnlog_sessions"))
-    assert deployment.sql("SELECT DISTINCT value FROM turnlog_state") == [(b"5",)]
-    assert not caplog.records
+        first, second = await eventually(a_session_for_each_consumer)
+        for key in (first, second):
+            await bare_log.create(key, state=dict.fromkeys(names, 0))
+        await caught_up(bare_log)
+        # Coming from opposite ends, each would now hold a key that the other needs next.
+        with psycopg.connect(deployment.history) as operator:
+            operator.execute("SELECT FROM turnlog_state WHERE key = 'app:middle' FOR UPDATE")
+            await bare_log.append(first, setting(dict.fromkeys(names, 1)))
+            await bare_log.append(second, setting(dict.fromkeys(reversed(names), 2)))
+            await eventually(both_wait)
+        await caught_up(bare_log)
+    assert deployment.sql("SELECT value FROM turnlog_state") == [(b"2",)] * 3
+    assert "deadlock" not in caplog.text
 
 
 async def test_all_of_it_works_behind_a_transaction_pooler(redis_server, postgres, tmp_path):
