@@ -1,0 +1,192 @@
+"""A session as a chat's thread: what is new in a request, and which runs to show for it.
+
+Clients resend their whole history. None of it is believed: the log alone says which messages it
+has, and which calls still wait for a result.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Self
+
+import msgspec
+
+from ....schema import (
+    Content,
+    Event,
+    InvalidInput,
+    Part,
+    Record,
+    Run,
+    RunNotFound,
+    SessionExists,
+    SessionNotFound,
+    ToolResult,
+)
+from ....schema.codec import encode
+from ....schema.record import Cursor, decode_record
+from ....schema.views import active_events
+from ..call import Call
+from ..redaction import redact
+from .reading import Reading, is_question
+from .watching import Watch
+
+RECENT_EVENTS = 1000
+
+_RESULTS_RUN = "results-"
+
+
+@dataclass(slots=True)
+class Thread:
+    """The end of a session, as its caller may see it."""
+
+    call: Call
+    head: Cursor
+    state: dict[str, Any]
+    records: list[Record]
+    """Recent events that no rewind hides, from at least the user's last message on."""
+    open_runs: list[Run]
+
+    @classmethod
+    async def load(cls, call: Call) -> Self:
+        # In this order, a queued message that becomes an event meanwhile is still seen.
+        runs, count = await call.log.open_runs(call.key), RECENT_EVENTS
+        while True:
+            session = await call.log.get(call.key, num_recent_events=count)
+            active = set(map(id, active_events(session.events)))
+            records = [each for each in session.records if id(each.event) in active]
+            if count >= session.seq or _questions(records):
+                break
+            count *= 4
+        state = session.state
+        if not call.principal.has_key:
+            records = [decode_record(redact(encode(each))) for each in records]
+            state = msgspec.json.decode(redact(encode({"state": state}))).get("state", {})
+        return cls(call, Cursor.parse(session.cursor), state, records, runs)
+
+    @classmethod
+    async def load_or_create(cls, call: Call) -> Self:
+        with suppress(SessionNotFound):
+            return await cls.load(call)
+        with suppress(SessionExists):
+            await call.create(call.key)
+        return await cls.load(call)
+
+    def history(self, *, up_to: int | None = None) -> list[Record]:
+        """The records up to a seq, and then the messages that are queued."""
+        records = [each for each in self.records if up_to is None or each.seq <= up_to]
+        logged = {each.event.invocation_id for each in records if each.event}
+        return records + [
+            Record(kind="event", key=self.call.key, seq=0, event=run.message)
+            for run in self.open_runs
+            if run.message and run.invocation_id not in logged
+        ]
+
+    def answered(self) -> set[str]:
+        """The ids of the calls that do not wait for the front end, or no longer."""
+        return Reading(self.history()).answered()
+
+    async def has(self, message: Event) -> bool:
+        """Whether this message was sent before. Raises `InvalidInput` if it has changed since."""
+        for event in (each.event for each in self.history()):
+            if event and event.id == message.id and event.author == "user":
+                # Messages that are sent together become one, with the id of the last.
+                if not event.text.endswith(message.text):
+                    raise InvalidInput("A message cannot be edited once sent. Send a new one.")
+                return True
+        return await self._run(message.id) is not None
+
+    async def send(self, results: Mapping[str, Any], message: Event | None) -> list[Run]:
+        """Start a run for the results that calls wait for, and one for a message, if there are any.
+
+        A run is named after what it was sent, so a request that is repeated starts nothing.
+        """
+        runs, waiting = [], Reading(self.history()).waiting()
+        if answered := [call_id for call_id in results if call_id in waiting]:
+            parts = [
+                Part(
+                    function_response=ToolResult(
+                        name=call.name, call_id=call.call_id, response=said
+                    )
+                )
+                for call, said in ((waiting[each], results[each]) for each in answered)
+            ]
+            # google-adk takes results only in a message that holds nothing else.
+            content = Content(role="user", parts=tuple(parts))
+            run_id, _ = await self._results_run(answered[-1])
+            runs.append(await self.call.submit(self.call.key, content, run_id=run_id))
+        if message:
+            runs.append(await self.call.submit(self.call.key, message, run_id=message.id))
+        return runs
+
+    async def sent_with_result(self, last_call_id: str) -> list[Run]:
+        """What `send` gave for results that ended with this call's."""
+        _, run = await self._results_run(last_call_id)
+        return [run] if run else []
+
+    async def repeat_message(self, message: Event) -> Watch:
+        """Show again the turn that this message began."""
+        run = await self._run(message.id)
+        if run:
+            return await self.watch([run])
+        asked = [
+            each for each in _questions(self.records) if each.event and each.event.id == message.id
+        ]
+        if asked and asked[-1] is not _questions(self.records)[-1]:
+            return await self._watch(asked[-1].seq)
+        return await self.resume()
+
+    async def resume(self) -> Watch:
+        """Show the last turn from its start, and go on until the runs that are open have ended."""
+        run = await self._run(self.open_runs[-1].id) if self.open_runs else None
+        records = self.records
+        if run and run.worker and (message := self._first_message(after=run.start_seq)):
+            records = [each for each in records if each.seq <= message.seq]
+        elif run and not _brings_only_results(run):
+            return await self.watch([run])
+        questions = _questions(records)
+        return await self._watch(questions[-1].seq if questions else 0, last_run=run)
+
+    async def watch(self, runs: Sequence[Run]) -> Watch:
+        """Show runs from the start of the first to the end of the last."""
+        first, last = runs[0], runs[-1]
+        seq = min(first.start_seq, self.head.seq) if first.worker else self.head.seq
+        return await self._watch(seq, first_run=first, last_run=last)
+
+    async def _watch(
+        self, seq: int, *, first_run: Run | None = None, last_run: Run | None = None
+    ) -> Watch:
+        key, reading = self.call.key, Reading(each for each in self.records if each.seq <= seq)
+        found = [each async for each in self.call.log.records(key, first_seq=seq, limit=1)]
+        if not found:
+            raise SessionNotFound(key)
+        return Watch(reading, found[0], self.head, first_run=first_run, last_run=last_run)
+
+    async def _results_run(self, last_call_id: str) -> tuple[str, Run | None]:
+        """The id of the run for results that end with this call's, and that run if there is one."""
+        run_id = last_call_id
+        while True:
+            run_id = _RESULTS_RUN + sha256(run_id.encode(errors="replace")).hexdigest()[:32]
+            run = await self._run(run_id)
+            # A run that was cancelled in the queue has used up its id, and answered nothing.
+            if not run or run.is_open or run.worker:
+                return run_id, run
+
+    async def _run(self, run_id: str) -> Run | None:
+        with suppress(RunNotFound):
+            return await self.call.log.run(self.call.key, run_id)
+        return None
+
+    def _first_message(self, *, after: int) -> Record | None:
+        later = (each for each in self.records if each.seq > after)
+        return next((each for each in later if each.event and each.event.author == "user"), None)
+
+
+def _questions(records: Sequence[Record]) -> list[Record]:
+    return [each for each in records if each.event and is_question(each.event)]
+
+
+def _brings_only_results(run: Run) -> bool:
+    # Between its start and its first event, a run's message is not to be found.
+    return not is_question(run.message) if run.message else run.id.startswith(_RESULTS_RUN)
