@@ -19,10 +19,13 @@ class ProgressWatcher:
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    async def wait(self) -> None:
-        """Return when history may have moved on, and at least about once a second."""
+    def news(self) -> asyncio.Event:
+        """Is set when history may have moved on from now, and at most about a second later."""
         self._task = self._task or self._link.spawn(self._watch())
-        await self._news.wait()
+        return self._news
+
+    async def wait(self) -> None:
+        await self.news().wait()
 
     async def confirm(self, partition: int, position: int, epoch: int, deadline: float) -> bool:
         """Wait until history has a record, or (False) until it is certain that it never will."""
