@@ -115,16 +115,17 @@ async def read_pending(bus: Bus, key: SessionKey, span: Span, limit: int) -> lis
 
 async def read_chunks(bus: Bus, key: SessionKey, first: str) -> AsyncIterator[RawRecord]:
     """The session's chunks that Redis still has, from the one with the id `first` if given."""
-    start = first or "-"
+    start, count = first or "-", 4
     while True:
-        page = await bus.server.command(
-            "XRANGE", bus.keys(key).chunks, start, "+", "COUNT", _CHUNKS_A_PAGE
-        )
+        page = await bus.server.command("XRANGE", bus.keys(key).chunks, start, "+", "COUNT", count)
         for chunk_id, (_, line) in page:
             yield RawRecord(b'{"chunk":"%b",%b' % (chunk_id, line[1:]))
-        if len(page) < _CHUNKS_A_PAGE:
+        if len(page) < count:
             return
         start = b"(" + page[-1][0]
+        # COUNT knows nothing of sizes, so the largest chunk of this page sets the next one's.
+        largest = max(len(line) for _, (_, line) in page)
+        count = max(1, min(_CHUNKS_A_PAGE, PAGE_BYTES // largest))
 
 
 async def read_unclosed(bus: Bus, key: SessionKey) -> dict[str, list[Event]]:
