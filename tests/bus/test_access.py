@@ -1,12 +1,12 @@
 """URLs, TLS and ACL users, as docs/redis.md gives them."""
 
 import re
-import subprocess
 import traceback
 from pathlib import Path
 
 import pytest
 
+from support.certificates import certificate
 from support.deployment import Deployment
 from support.events import KEY, chunk, say
 from support.servers import HOST, RedisServer, free_port
@@ -170,16 +170,6 @@ async def test_each_master_of_a_cluster_is_checked(redis_server, tmp_path):
         assert f":{master.port} may evict" in await refusal(url, tmp_path)
         master.client.config_set("maxmemory-policy", "noeviction")
     assert [master.client.dbsize() for master in masters] == [0, 0, 0]
-
-
-def certificate(directory, name):
-    """A self-signed certificate for loopback, and its key."""
-    files = directory / f"{name}.crt", directory / f"{name}.key"
-    request = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    subject = f"-subj /CN={name} -addext subjectAltName=IP:{HOST}"
-    command = ["openssl", *request.split(), *subject.split(), "-out", files[0], "-keyout", files[1]]
-    subprocess.run(command, check=True, capture_output=True)
-    return files
 
 
 @pytest.fixture

@@ -221,7 +221,7 @@ class RedisCluster(_Topology):
 
     @property
     def client(self):
-        self._client = self._client or redis.RedisCluster(HOST, self.nodes[0].port)
+        self._client = self._client or _ClusterClient(HOST, self.nodes[0].port)
         return self._client
 
     @property
@@ -304,6 +304,11 @@ class RedisCluster(_Topology):
     def _promote(self, replica):
         _cluster(replica, "FAILOVER", "TAKEOVER")
         wait_until(lambda: _is_master(replica))
+
+
+class _ClusterClient(redis.RedisCluster):
+    def keys(self, pattern="*"):
+        return super().keys(pattern, target_nodes=self.PRIMARIES)
 
 
 def _addresses(servers):
