@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from ..schema import Unavailable
 from ..schema.record import RawRecord
 from .bus import Bus
 from .keys import partition_keys
@@ -16,10 +17,14 @@ async def read_backlog(bus: Bus, partition: int) -> AsyncIterator[list[RawRecord
     while position < end:
         read = await read_entries(bus, {partition: place})
         if read.lost:
-            place, position, _ = await _read_bounds(bus, partition)
+            place, position, newest = await _read_bounds(bus, partition)
+            end = min(end, newest)
             continue
         if not (entries := read.entries.get(partition)):
-            return
+            raise Unavailable(
+                f"Redis lacks the records of partition {partition} after position {position}. "
+                "See `turnlog status`."
+            )
         page: list[RawRecord] = []
         for entry in entries:
             page += _records(entry, position + len(page))
@@ -38,8 +43,7 @@ async def _read_bounds(bus: Bus, partition: int) -> tuple[Place, int, int]:
 def _records(entry: Entry, after: int) -> list[RawRecord]:
     """An entry's records. One that the session consumer will refuse has none."""
     try:
-        lines = entry.records.splitlines() if entry.epoch else []
-        records = [RawRecord(line) for line in lines if not line.startswith(b'{"chunk":')]
+        records = [RawRecord(line) for line in entry.lines() if not line.startswith(b'{"chunk":')]
     except (ValueError, RecursionError, msgspec.DecodeError):
         return []
     return records if records and records[0].header.position == after + 1 else []
