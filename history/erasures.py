@@ -20,10 +20,15 @@ def request_erasure(transaction: Transaction, app: str, user: str, partition: in
         if known.stage == "requested" and known.is_of(app, user):
             return known
     id = os.urandom(16).hex()
-    fields = {"id": id, "app": app, "user": user, "partition": partition}
-    fields |= {"subject": subject_of(id, app, user), "requested_at": Timestamp.now().text}
-    transaction.run("add_erasure", **fields)
-    return Erasure(**fields)
+    erasure = Erasure(id, app, user, subject_of(id, app, user), partition, Timestamp.now().text)
+    add_erasure(transaction, erasure, user)
+    return erasure
+
+
+def add_erasure(transaction: Transaction, erasure: Erasure, user: str) -> None:
+    """Put an erasure on record as requested, unless it is on record."""
+    row = (erasure.id, erasure.app, user, erasure.subject, erasure.partition, erasure.requested_at)
+    transaction.run_rows("add_erasure", [row])
 
 
 def read_erasure(transaction: Transaction, id: str) -> Erasure:
@@ -64,21 +69,23 @@ def mark_audited(transaction: Transaction, erasure: Erasure) -> None:
 
 def remove_user(transaction: Transaction, erasure: Erasure) -> Erasure:
     """Remove every row of the user, unless a session of theirs lives. Returns the erasure then."""
-    partition, owner = erasure.partition, {"app": erasure.app, "user": erasure.user}
-    transaction.run("fence_partition", partition=partition)
     erasure = read_erasure(transaction, erasure.id)
+    partition, owner = erasure.partition, {"app": erasure.app, "user": erasure.user}
     bounds = {"first": row_id(partition, 0), "end": row_id(partition + 1, 0)}
     sessions = list(transaction.run("user_sessions", **bounds, **owner))
     if erasure.stage != "requested" or not all(deleted for _, deleted in sessions):
         return erasure
+    transaction.run("fence_partition", partition=partition)
     records = 0
     for session_id, _ in sessions:
         [(count,)] = transaction.run("count_session_records", id=session_id)
         records += count
-        for query in ("erase_records", "delete_runs", "purge_session"):
+        for query in ("erase_records", "delete_runs", "forget_backlogs", "purge_session"):
             transaction.run(query, id=session_id)
-    transaction.run("erase_state", **owner)
-    forget_shared_writes(transaction, **owner)
+    # The rows with no user are the app's.
+    if erasure.user:
+        transaction.run("erase_state", **owner)
+        forget_shared_writes(transaction, **owner)
     _erase_dead_letters(transaction, erasure)
     counts = {"sessions": len(sessions), "records": records}
     position = read_ends(transaction)[partition]

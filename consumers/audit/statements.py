@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from ...schema import InvalidInput, Unavailable
+from ...sessions.reporting import Progress, no_progress
 from .disk import sync, write_synced
 from .files import ACKNOWLEDGEMENTS, read_checkpoint, reading
 from .report import FoundLoss
 from .signatures import LONGEST_REASON, SigningKey, Statement, read_statements
-from .verifying import Progress, verify
+from .verifying import verify
 
 _Path = str | os.PathLike[str]
 
@@ -41,7 +42,7 @@ def load_checkpoints(file: _Path) -> list[Statement]:
 
 
 def acknowledge(
-    directory: _Path, key_file: _Path, reason: str, *, on_progress: Progress | None = None
+    directory: _Path, key_file: _Path, reason: str, *, on_progress: Progress = no_progress
 ) -> list[FoundLoss]:
     """Sign that the losses noted so far are known, and return those that were not yet.
 

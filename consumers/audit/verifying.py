@@ -3,9 +3,10 @@
 import os
 from bisect import bisect_right
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
+from ...sessions.reporting import Progress, no_progress
 from .files import CHECKPOINT, check_format, list_files, read_lines, reading
 from .lines import Chain, Entry, Erased, Gap, Header, Line, Loss, Restore, hash_of, parse
 from .report import Cause, FoundLoss, Problem, Report
@@ -15,15 +16,13 @@ from .trust import Trust
 _MOST_LOSSES = 100
 _LINES_A_STEP = 4096
 
-Progress = Callable[[int, int], object]
-
 
 def verify(
     directory: str | os.PathLike[str],
     *,
     keys: Iterable[str] = (),
     checkpoints: Iterable[Statement] = (),
-    on_progress: Progress | None = None,
+    on_progress: Progress = no_progress,
 ) -> Report:
     """Follow the chain to its end or its first break. A sink may be writing meanwhile.
 
@@ -36,7 +35,7 @@ def verify(
         while True:
             # The checkpoint is read first, so that a sink cannot move it past the files listed.
             trust = Trust(folder, keys, checkpoints)
-            verifier = _Verifier(list_files(folder), trust, on_progress or (lambda *_: None))
+            verifier = _Verifier(list_files(folder), trust, on_progress)
             report = verifier.run()
             # The sink may have begun an erasure since. Its line is signed by the next round.
             if verifier.unexplained in (0, suspect):

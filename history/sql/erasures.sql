@@ -2,7 +2,7 @@
 
 -- name: add_erasure
 INSERT INTO turnlog_erasures (id, app, user_id, subject, partition, requested_at)
-VALUES (:id, :app, :user, :subject, :partition, :requested_at)
+VALUES $rows ON CONFLICT DO NOTHING
 
 -- name: erasures
 SELECT * FROM turnlog_erasures ORDER BY requested_at
@@ -32,7 +32,7 @@ UPDATE turnlog_erasures SET stage = 'done', remains = :remains WHERE id = :id
 UPDATE turnlog_erasures SET audited = 1 WHERE id = :id
 
 -- name: fence_partition
--- Waits for each consumer's commit under way, and shuts out what they read before the erasure.
+-- No consumer may store anything that follows from what it read before the erasure.
 UPDATE turnlog_positions SET fence = fence + 1 WHERE partition = :partition
 
 -- name: user_sessions

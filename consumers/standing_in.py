@@ -1,0 +1,51 @@
+"""Doing the session consumer's work, so that an erasure or a backup need not wait for one."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+
+from ..bus.extents import read_extents
+from ..schema import LeaseLost
+from ..sessions.link import Link
+from .session import SessionJob
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 0.25
+
+
+async def standing_in(link: Link, work: Awaitable[T]) -> T:
+    """Await `work`, and meanwhile apply any partition that no session consumer is moving.
+
+    That takes no lease. The fence in history keeps it safe, should a consumer wake.
+    """
+    tasks = (asyncio.ensure_future(work), asyncio.create_task(_apply_what_is_stuck(link)))
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if not tasks[0].done():
+            tasks[1].result()
+        return tasks[0].result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _apply_what_is_stuck(link: Link) -> None:
+    partitions = range(link.bus.partitions)
+    while True:
+        before = await read_extents(link.bus, partitions)
+        await anyio.sleep(_PATIENCE_SECONDS)
+        after = await read_extents(link.bus, partitions)
+        stuck = [p for p in partitions if after[p].applied == before[p].applied < before[p].last]
+        # A consumer that wakes takes its partitions back.
+        with suppress(LeaseLost):
+            if stuck:
+                job = SessionJob(link)
+                await job.take(stuck)
+                while await job.work():
+                    pass

@@ -1,0 +1,90 @@
+"""Pruning idle sessions."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from support.events import chunk, say
+from turnlog.consumers import retention
+from turnlog.consumers.retention import prune
+from turnlog.schema import InvalidInput, SessionKey, Timestamp
+
+
+def key(name, user="ann"):
+    return SessionKey("shop", user, name)
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """Have a prune that begins later take this moment for its cutoff."""
+
+    def set_clock():
+        async def cutoff(*_):
+            return now
+
+        now = time.time_ns() // 1000
+        monkeypatch.setattr(retention, "_cutoff_us", cutoff)
+
+    return set_clock
+
+
+async def pruned(log, older_than=timedelta(microseconds=1), **options):
+    return [each.key.session async for each in prune(log, older_than, **options)]
+
+
+async def names(log):
+    return [each.key.session for each in await log.list()]
+
+
+@pytest.mark.on(history=["sqlite", "postgres"])
+async def test_only_sessions_with_no_append_since_and_no_open_run_go(log, set_clock):
+    for name in ("idle", "ran", "queued", "spoke", "streamed"):
+        await log.create(key(name), state={"user:n": 1})
+    await log.append(key("idle"), say("From the future").replace(timestamp=Timestamp.of(4e9)))
+    await log.submit(key("queued"), "Hi")
+    await log.submit(key("ran"), "Hi")
+    await log.cancel(key("ran"))
+    set_clock()
+    await log.append(key("spoke"), say("From the past").replace(timestamp=Timestamp.of(1e9)))
+    await log.append(key("streamed"), chunk("Hel"))
+
+    assert await pruned(log, dry_run=True) == ["idle", "ran"]
+    assert len(await names(log)) == 5
+    assert await pruned(log) == ["idle", "ran"]
+    assert await names(log) == ["queued", "spoke", "streamed"]
+    assert await log.shared_state("shop", "ann") == {"user:n": 1}
+
+
+@pytest.mark.parametrize("wake", ["append", "submit", "remake"])
+async def test_a_session_that_wakes_between_the_look_and_the_deletion_stays(log, monkeypatch, wake):
+    async def wake_first(*args):
+        if wake == "remake":
+            await log.delete(key("s"))
+            await log.create(key("s"))
+        else:
+            await getattr(log, wake)(key("s"), say("Back"))
+        return await delete_if(*args)
+
+    delete_if = retention.delete_if
+    monkeypatch.setattr(retention, "delete_if", wake_first)
+    await log.create(key("s"))
+    assert (await pruned(log), await names(log)) == ([], ["s"])
+
+
+async def test_it_pages_keeps_to_its_user_and_needs_no_consumer(bare_log, monkeypatch):
+    monkeypatch.setattr(retention, "_SESSIONS_A_PAGE", 2)
+    for name in "abcde":
+        await bare_log.create(key(name))
+    await bare_log.create(key("other", "bob"))
+
+    assert await pruned(bare_log, timedelta(hours=1)) == []
+    assert await pruned(bare_log, timedelta.max) == []
+    assert await pruned(bare_log, app="shop", user="ann") == list("abcde")
+    assert await names(bare_log) == ["other"]
+
+
+@pytest.mark.parametrize("age", [timedelta(0), timedelta(days=-1), 30])
+async def test_an_age_that_would_take_every_session_is_refused(bare_log, age):
+    with pytest.raises(InvalidInput, match="above zero"):
+        await pruned(bare_log, age)
