@@ -1,22 +1,17 @@
 """`audit`: the commands on the audit files."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-import anyio.from_thread
-import anyio.to_thread
 import typer
 
+from .blocking import with_progress
 from .failures import ExitCode
 from .options import Options, command
-from .terminal import counted, one_line, print_json, progress_bar
+from .terminal import counted, one_line, print_json
 
 if TYPE_CHECKING:
     from ..consumers.audit import Report
-
-T = TypeVar("T")
 
 audit = typer.Typer(no_args_is_help=True, help="Work with the audit files.")
 
@@ -46,7 +41,10 @@ async def verify(
     if not (folder or keys or kept) and own_key.exists():
         keys = [SigningKey(own_key).public]
     folder = folder or options.settings.audit
-    report = await _checking(partial(audit.verify, folder, keys=keys or (), checkpoints=kept))
+    report = await with_progress(
+        "Verifying",
+        lambda step: audit.verify(folder, keys=keys or (), checkpoints=kept, on_progress=step),
+    )
     if options.json:
         print_json(report)
     else:
@@ -116,9 +114,9 @@ async def acknowledge(
     from ..consumers import audit
     from ..consumers.audit.signatures import key_path
 
-    settings = options.settings
-    losses = await _checking(
-        partial(audit.acknowledge, folder or settings.audit, key_path(settings.directory), reason)
+    folder, key_file = folder or options.settings.audit, key_path(options.settings.directory)
+    losses = await with_progress(
+        "Verifying", lambda step: audit.acknowledge(folder, key_file, reason, on_progress=step)
     )
     if options.json:
         print_json({"acknowledged": [loss.line for loss in losses]})
@@ -148,14 +146,3 @@ async def restored(options: Options, folder: _Folder = None) -> None:
         print_json({"audit": str(found)})
     else:
         print("The audit now goes on from where history ends.")
-
-
-async def _checking(check: Callable[..., T]) -> T:
-    """Run a pass over the audit on a thread, with a bar, so that Ctrl-C can stop it."""
-    with progress_bar("Verifying") as progress:
-
-        def on_progress(done: int, total: int) -> None:
-            anyio.from_thread.check_cancelled()
-            progress(done, total)
-
-        return await anyio.to_thread.run_sync(partial(check, on_progress=on_progress))

@@ -1,20 +1,24 @@
 """The whole pipeline in one process: Redis, the audit sink, the session consumer, the gateway."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import anyio
 from anyio.abc import TaskStatus
 
 from ..consumers import consume_audit, consume_sessions
 from ..consumers.ui import serve_gateway
+from ..history.snapshots import sqlite_file
 from ..schema import Misconfigured, TurnlogError
 from ..sessions import Log, Settings
 from .api_key import ApiKey, find_or_make_key
-from .embedded import EmbeddedRedis, embedded_redis
-from .embedded.folder import claim_folder
+from .backups.restoring import apply_restores, wait_for_restore
+from .embedded.folder import claim_folder, keep_private
+from .embedded.server import EmbeddedRedis, run_redis
 from .lifetime import running
 from .terminal import note
 
@@ -39,22 +43,43 @@ async def run_pipeline(
     or_any_port: bool = False,
 ) -> AsyncIterator[Pipeline]:
     """Run every part beside the block. They stop in reverse order, and one that dies ends it."""
+    with claim_folder(settings.directory, settings.socket) as data:
+        key, log = find_or_make_key(settings.directory), Log(settings)
+        gateway = partial(serve_gateway, log, api_key=key.secret, host=host, origins=origins)
+
+        async def run(*, task_status: TaskStatus[str]) -> None:
+            serve = partial(_serve, gateway, port, or_any_port)
+            while True:
+                await apply_restores(settings)
+                async with _running_parts(log, data, serve) as url:
+                    task_status.started(url)
+                    await wait_for_restore(settings)
+                    note("Stopping to restore a backup, and starting again on the same port.")
+                task_status = anyio.TASK_STATUS_IGNORED
+                serve = partial(_serve, gateway, urlsplit(url).port or port, False)
+
+        async with running(run) as url:
+            yield Pipeline(log, url, key)
+
+
+@asynccontextmanager
+async def _running_parts(
+    log: Log, data: Path, serve: Callable[..., Coroutine[Any, Any, None]]
+) -> AsyncIterator[str]:
+    settings = log.settings
+    if (history := sqlite_file(settings.history)) and history.parent == settings.directory:
+        keep_private(history)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         if settings.embedded:
-            redis = await enter(embedded_redis(settings.directory, settings.socket, notify=note))
+            redis = await enter(run_redis(data, settings.socket, notify=note))
             await enter(running(partial(_watch, redis)))
-        else:
-            stack.enter_context(claim_folder(settings.directory, settings.socket))
-        key = find_or_make_key(settings.directory)
-        log = await enter(Log(settings))
+        await enter(log)
         # The session consumer purges deleted rows, and keeps them only for sinks that it knows of.
         await enter(running(partial(consume_audit, log)))
         await enter(running(partial(consume_sessions, log)))
         stack.push_async_callback(_drain, log)
-        gateway = partial(serve_gateway, log, api_key=key.secret, host=host, origins=origins)
-        url = await enter(running(partial(_serve, gateway, port, or_any_port)))
-        yield Pipeline(log, url, key)
+        yield await enter(running(serve))
 
 
 async def _watch(redis: EmbeddedRedis, *, task_status: TaskStatus[None]) -> None:

@@ -1,5 +1,176 @@
 """The commands that remove, save and restore data."""
 
+import re
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import msgspec
 import typer
 
+from ..schema import InvalidInput
+from ..schema.erasure import Erasure
+from ..schema.key import check_id
+from .failures import ExitCode
+from .options import App, OnlyApp, OnlyUser, Options, User, command
+from .terminal import counted, note, one_line, print_json, progress_bar
+
 commands = typer.Typer()
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+_Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+
+
+@commands.command()
+@command
+async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> None:
+    """Remove a user's sessions and state from Redis, history and the audit, for good."""
+    from ..consumers import retention
+
+    check_id("app", app)
+    check_id("user", user)
+    async with options.connect() as log:
+        if not yes:
+            sessions = counted(len(await log.list(app, user, with_state=False)), "session")
+            await _confirm(f"This erases {app}/{user}, with {sessions}, and cannot be undone.")
+        with progress_bar("Erasing") as progress:
+            result = await retention.erase(log, app, user, on_progress=progress)
+    erasure = result.erasure
+    if options.json:
+        print_json({**_public(erasure), "pending": result.pending})
+        return
+    if erasure.records:
+        print(one_line(f"Erased {app}/{user}: {_amount(erasure)}."))
+    else:
+        print(one_line(f"Erased {app}/{user}, of whom history had no sessions. Check the ids."))
+    print(f"The erasure is on record as {erasure.id}.")
+    for sink in result.pending:
+        print(f"The sink `{sink}` has yet to do its part, and does it when it next runs.")
+    for remainder in erasure.remains:
+        print(one_line(f"Left to you: {remainder}"))
+
+
+@commands.command()
+@command
+async def erasures(
+    options: Options,
+    app: Annotated[str | None, typer.Argument(metavar="APP", help="Only this app's.")] = None,
+    user: OnlyUser = None,
+) -> None:
+    """List the erasures on record. They do not name their users, but can be found by them."""
+    from ..consumers import retention
+
+    async with options.connect() as log:
+        found = await retention.erasures(log, app, user)
+    if options.json:
+        print_json(list(map(_public, found)))
+        return
+    for each in found:
+        stage = each.stage if each.audited else f"{each.stage}, not in the audit"
+        print(one_line(f"{each.requested_at}  {each.id}  {each.app}  {_amount(each)}  {stage}"))
+    if not found:
+        note("No erasures.")
+
+
+def _public(erasure: Erasure) -> dict[str, object]:
+    fields = msgspec.structs.asdict(erasure)
+    return {name: fields[name] for name in fields if name not in ("user", "partition", "position")}
+
+
+def _amount(erasure: Erasure) -> str:
+    return f"{counted(erasure.sessions, 'session')}, {counted(erasure.records, 'record')}"
+
+
+@commands.command()
+@command
+async def prune(
+    options: Options,
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="How long idle: 90s, 15m, 12h, 30d or 8w.")
+    ],
+    app: OnlyApp = None,
+    user: OnlyUser = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+) -> None:
+    """Delete the sessions that have been idle for a time and have no open run."""
+    from ..consumers import retention
+
+    age, count = _parse_age(older_than), 0
+    async with options.connect() as log:
+        async for pruned in retention.prune(log, age, app=app, user=user, dry_run=dry_run):
+            count += 1
+            if options.json:
+                print_json({"key": pruned.key, "last_active": pruned.last_active.text})
+            else:
+                print(one_line(f"{pruned.last_active.text}  {pruned.key}"), flush=True)
+    if not options.json:
+        print(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'session')}.")
+
+
+def _parse_age(text: str) -> timedelta:
+    match = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
+    if not (match and (age := timedelta(**{_UNITS[match[2]]: float(match[1])}))):
+        raise InvalidInput(
+            f"{text!r:.40} is not an age. Give a number above zero and one of the units "
+            "s, m (minutes), h, d and w, as in 30d."
+        )
+    return age
+
+
+@commands.command()
+@command
+async def backup(
+    options: Options,
+    folder: Annotated[Path, typer.Argument(help="A new folder, outside the data folder.")],
+) -> None:
+    """Copy a running deployment: all that was acknowledged, and the audit with its key."""
+    from .backups.taking import take_backup
+
+    manifest = await take_backup(options.settings, folder := folder.expanduser().resolve())
+    if options.json:
+        print_json({"backup": str(folder), "taken_at": manifest.taken_at})
+    else:
+        print(one_line(f"Backed up everything before {manifest.taken_at} to {folder}."))
+
+
+@commands.command()
+@command
+async def restore(
+    options: Options,
+    folder: Annotated[Path, typer.Argument(help="A folder that `backup` made.")],
+    yes: _Yes = False,
+) -> None:
+    """Put a backup in the data folder, running or not. It asks before it replaces any data."""
+    from .backups.manifest import read_manifest
+    from .backups.restoring import holds_data, restore_backup
+
+    settings, manifest = options.settings, read_manifest(folder := folder.expanduser().resolve())
+    if holds_data(settings) and not yes:
+        await _confirm(
+            f"This replaces the data in {settings.directory} with that of {manifest.taken_at}."
+        )
+        yes = True
+    await restore_backup(settings, folder, replace=yes)
+    if options.json:
+        print_json({"directory": str(settings.directory), "taken_at": manifest.taken_at})
+    else:
+        print(one_line(f"Restored {settings.directory} to {manifest.taken_at}."))
+
+
+async def _confirm(warning: str) -> None:
+    """Return only if the user says yes. The question goes to standard error."""
+    print(f"{one_line(warning)} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    # A regular file cannot be waited on, and is always ready.
+    with suppress(OSError):
+        await anyio.wait_readable(sys.stdin.fileno())
+    answer = sys.stdin.buffer.readline(100).decode(errors="replace")
+    if not answer:
+        note("")
+        raise InvalidInput("Nobody answered, so nothing was changed. Pass --yes to go on unasked.")
+    if answer.strip().lower() not in ("y", "yes"):
+        note("Nothing was changed.")
+        raise typer.Exit(ExitCode.FAILED)

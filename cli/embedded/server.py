@@ -35,6 +35,8 @@ _OPTIONS = {
     # A rewrite forks and takes CPU from the appends, so it is made rare and light.
     "auto-aof-rewrite-min-size": "256mb",
     "rdbcompression": "no",
+    # The slow log would keep the start of events, out of an erasure's reach.
+    "slowlog-log-slower-than": "-1",
     "pidfile": "redis.pid",
 }
 # Notices, and the advice on kernel settings that most starts give.
@@ -99,18 +101,33 @@ async def embedded_redis(
     The block begins once the data is loaded. `notify` is given a sentence for the user if Redis
     has to be fetched first; it is called from another thread.
     """
-    directory, socket = directory.absolute(), socket.absolute()
+    with claim_folder(directory.absolute(), socket := socket.absolute()) as data:
+        async with run_redis(data, socket, notify=notify) as server:
+            yield server
+
+
+@asynccontextmanager
+async def run_redis(
+    data: Path, socket: Path, *, notify: Notify | None = None
+) -> AsyncIterator[EmbeddedRedis]:
+    """As `embedded_redis`, for a caller that has claimed the folder."""
     async with AsyncExitStack() as stack:
-        data = stack.enter_context(claim_folder(directory, socket))
         program = await anyio.to_thread.run_sync(
             partial(find_redis_server, notify=notify), abandon_on_cancel=True
         )
-        with (data / "redis.lock").open("ab") as data_lock:
-            await _take_over(data, data_lock, socket)
+        async with redis_stopped(data, socket) as data_lock:
             server = await _spawn(program, data, data_lock, socket)
             stack.push_async_callback(server._stop)
         await server._wait_until_loaded(socket)
         yield server
+
+
+@asynccontextmanager
+async def redis_stopped(data: Path, socket: Path) -> AsyncIterator[BinaryIO]:
+    """Hold the lock on Redis's files. The caller must have claimed the folder."""
+    with (data / "redis.lock").open("ab") as data_lock:
+        await _take_over(data, data_lock, socket)
+        yield data_lock
 
 
 async def _take_over(data: Path, data_lock: BinaryIO, socket: Path) -> None:

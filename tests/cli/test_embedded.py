@@ -112,7 +112,6 @@ async def start_and_stop(directory, socket):
 
 @on_both_loops
 async def test_it_is_durable_private_and_gone_afterwards(directory, socket, client):
-    directory.mkdir(mode=0o755)
     expected = {
         "appendonly": "yes",
         "appendfsync": "always",
@@ -145,6 +144,13 @@ async def test_it_starts_under_a_locale_that_is_not_installed(
     monkeypatch.setenv("LC_ALL", "xx_XX.UTF-8")
     async with embedded_redis(directory, socket):
         assert client.ping()
+
+
+async def test_a_folder_that_anyone_may_write_to_is_refused(directory, socket):
+    directory.mkdir()
+    directory.chmod(0o777)
+    with pytest.raises(Misconfigured, match="Anyone may write"):
+        await start_and_stop(directory, socket)
 
 
 async def test_a_gitignore_of_the_users_is_kept(directory, socket):

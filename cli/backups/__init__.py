@@ -1,0 +1,1 @@
+"""Backups of a deployment whose history is SQLite: making them, and putting them back."""

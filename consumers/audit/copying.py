@@ -1,0 +1,27 @@
+"""Copying an audit that a sink is writing."""
+
+import shutil
+from pathlib import Path
+
+from .files import ACKNOWLEDGEMENTS, CHECKPOINT, list_files
+
+
+def copy_audit(source: Path, target: Path) -> None:
+    """Make a copy that verifies as the audit did at some moment of this call. Blocks."""
+    while True:
+        target.mkdir(mode=0o700)
+        before = _identities(source)
+        for name in (CHECKPOINT, ACKNOWLEDGEMENTS):
+            if (source / name).exists():
+                shutil.copy(source / name, target)
+        if _identities(source) == before:
+            for path in before:
+                shutil.copy(path, target)
+            # An erasure replaces files, and the checkpoint that was copied does not cover it.
+            if before.items() <= _identities(source).items():
+                return
+        shutil.rmtree(target)
+
+
+def _identities(folder: Path) -> dict[Path, int]:
+    return {path: path.stat().st_ino for path in list_files(folder)}
