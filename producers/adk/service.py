@@ -27,6 +27,7 @@ from ...sessions import Log, Session, connect
 from ...sessions.settings import DEFAULT_TIMEOUT
 from .events import events_of, from_adk, storable_state
 from .places import catch_up, find_cursor, key_of, session_of
+from .rewinds import completed
 from .uri import options_of
 
 
@@ -139,6 +140,7 @@ class TurnlogSessionService(BaseSessionService):
         # Parallel agents share one session object, and are no rivals of each other.
         async with (await self.log.connections.client()).lock(id(session)):
             try:
+                converted = await completed(self.log, key_of(session), converted)
                 handle, records = await self._append(session, converted)
             except Conflict as error:
                 raise StaleSessionError(str(error)) from error
@@ -146,7 +148,8 @@ class TurnlogSessionService(BaseSessionService):
                 raise SessionNotFoundError(str(error)) from error
             own = {}
             for record, event in zip(records, whole, strict=True):
-                own[record.seq] = event
+                if not event.actions.rewind_before_invocation_id:
+                    own[record.seq] = event
                 if event.actions.state_delta:
                     self._apply_temp_state(session, event)
                     self._trim_temp_delta_state(event)

@@ -32,6 +32,14 @@ async def test_google_adk_understands_a_rewind_of_the_log(runner, log):
     await assert_second_turn_is_undone(runner)
 
 
+async def test_google_adks_own_rewind_restores_the_first_state(runner, log):
+    last = (await log.get(KEY)).events[-1].invocation_id
+    await runner.rewind_async(
+        user_id=KEY.user, session_id=KEY.session, rewind_before_invocation_id=last
+    )
+    await assert_second_turn_is_undone(runner)
+
+
 async def test_google_adk_goes_on_from_a_fork(runner, log):
     await log.fork(KEY, "start", at=2)
     await log.delete(KEY)
