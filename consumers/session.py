@@ -16,6 +16,7 @@ from ..schema import LeaseLost, Misconfigured, Timestamp
 from ..schema.record import decode_stored_record
 from ..sessions import Log
 from ..sessions.link import Link
+from .erasing import keep_finishing_erasures
 from .loop import ConsumerLoop
 from .reaper import reap_runs
 
@@ -31,14 +32,16 @@ async def consume_sessions(
 ) -> None:
     """Run a session consumer until cancelled. Any number of them share the partitions.
 
-    It also ends the runs of workers that have died, being the one role that is always up.
+    Being the one role that is always up, it also ends the runs and finishes the erasures of
+    processes that have died.
     """
     client = await log.connections.client()
-    reaper = client.link.spawn(reap_runs(client))
+    chores = [client.link.spawn(chore(client)) for chore in (reap_runs, keep_finishing_erasures)]
     try:
         await ConsumerLoop(client.link, SessionJob(client.link)).run(task_status=task_status)
     finally:
-        reaper.cancel()
+        for chore in chores:
+            chore.cancel()
 
 
 class _Batch:
