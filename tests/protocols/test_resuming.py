@@ -2,6 +2,8 @@
 
 import asyncio
 
+from redis.asyncio import Redis
+
 from support.agents import TARGET, Scripted
 from support.commands import Shell
 from support.events import KEY, ask, say
@@ -133,6 +135,17 @@ async def test_a_stream_that_ends_with_its_token_says_so(agent, page, open_page)
     await eventually(outlives_its_token)
     agent.open("go")
     assert (await asking).text == "Hello"
+
+
+async def test_a_stream_whose_place_redis_lost_says_so_and_can_be_resumed(agent, page, deployment):
+    asking = asyncio.create_task(page.say("say Hel; wait go; say lo"))
+    await eventually(lambda: page.shows("Hel"))
+    async with Redis.from_url(deployment.bus) as redis:
+        await redis.flushall()
+    assert "cut off" in (await asking).error
+    agent.open("go")
+    await page.do("resume")
+    assert (page.text, page.error) == ("Hello", None)
 
 
 async def test_a_session_that_does_not_exist_yet_loads_as_empty(page):

@@ -98,6 +98,30 @@ async def test_text_that_is_rewritten_after_it_was_streamed_is_replaced(deployme
     ]
 
 
+async def test_keys_that_javascript_guards_do_not_break_the_stream(deployment, page):
+    fetched = {"__proto__": {"admin": True}, "constructor": {"prototype": 1}}
+    async with playing(
+        deployment, call("get", "c1"), result("get", "c1", response=fetched), say('"__proto__":')
+    ):
+        await page.say("Hi")
+    assert (page.text, page.error) == ('"__proto__":', None)
+    assert [key.strip() for key in page.transcript[1][3]] == list(fetched)
+
+
+async def test_removed_keys_transfers_and_artifacts_arrive(deployment, page, log):
+    await log.create(KEY, state={"gone": 1, "kept": 2})
+    actions = EventActions(
+        removed_keys=("gone", "never set"), artifact_delta={"a.csv": 3}, transfer_to_agent="b"
+    )
+    async with playing(deployment, lambda: log.append(KEY, Event(author="a", actions=actions))):
+        await page.say("Hi")
+    assert page.state == {"kept": 2}
+    assert page.notices == [
+        ["artifacts", {"author": "a", "versions": {"a.csv": 3}}],
+        ["transfer", {"author": "a", "to": "b"}],
+    ]
+
+
 async def test_an_error_that_the_agent_gets_over_does_not_end_the_run(deployment, page):
     async with playing(deployment, Event(error_code="Busy"), say("Here")):
         await page.say("Hi")

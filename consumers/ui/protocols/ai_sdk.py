@@ -127,16 +127,23 @@ async def _go_on(thread: Thread, target: UiMessage, results: dict[str, Any]) -> 
 
 
 def _stream(thread: Thread, watch: Watch, writer: ChunkWriter) -> Response:
-    opening = [frames(writer.begin(watch.answer_id, thread.state))]
+    opening = [_parsable(frames(writer.begin(watch.answer_id, thread.state)))]
 
     async def translate(batches: Batches) -> AsyncGenerator[bytes]:
         yield opening.pop()
         async for updates in watch.updates(batches):
-            yield frames(writer.write(updates))
+            yield _parsable(frames(writer.write(updates)))
         yield b"data: [DONE]\n\n"
 
     headers = {"x-vercel-ai-ui-message-stream": "v1"}
     return WatchStream(thread.call, watch, translate, writer.end, headers)
+
+
+def _parsable(data: bytes) -> bytes:
+    """The client fails on keys that could change a prototype, and would at each resume again."""
+    if b'"constructor":{' in data:
+        data = data.replace(b'"prototype":', b'"prototype ":')
+    return data.replace(b'"__proto__":', b'"__proto__ ":')
 
 
 def _parts(message: UiMessage) -> Iterator[Part]:

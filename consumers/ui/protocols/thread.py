@@ -22,6 +22,7 @@ from ....schema import (
     RunNotFound,
     SessionExists,
     SessionNotFound,
+    ToolCall,
     ToolResult,
 )
 from ....schema.codec import encode
@@ -104,16 +105,9 @@ class Thread:
         """
         runs, waiting = [], Reading(self.history()).waiting()
         if answered := [call_id for call_id in results if call_id in waiting]:
-            parts = [
-                Part(
-                    function_response=ToolResult(
-                        name=call.name, call_id=call.call_id, response=said
-                    )
-                )
-                for call, said in ((waiting[each], results[each]) for each in answered)
-            ]
+            parts = tuple(_result_part(waiting[each], results[each]) for each in answered)
             # google-adk takes results only in a message that holds nothing else.
-            content = Content(role="user", parts=tuple(parts))
+            content = Content(role="user", parts=parts)
             run_id, _ = await self._results_run(answered[-1])
             runs.append(await self.call.submit(self.call.key, content, run_id=run_id))
         if message:
@@ -127,14 +121,11 @@ class Thread:
 
     async def repeat_message(self, message: Event) -> Watch:
         """Show again the turn that this message began."""
-        run = await self._run(message.id)
-        if run:
+        if run := await self._run(message.id):
             return await self.watch([run])
-        asked = [
-            each for each in _questions(self.records) if each.event and each.event.id == message.id
-        ]
-        if asked and asked[-1] is not _questions(self.records)[-1]:
-            return await self._watch(asked[-1].seq)
+        for question in _questions(self.records)[:-1]:
+            if question.event and question.event.id == message.id:
+                return await self._watch(question.seq)
         return await self.resume()
 
     async def resume(self) -> Watch:
@@ -185,6 +176,11 @@ class Thread:
 
 def _questions(records: Sequence[Record]) -> list[Record]:
     return [each for each in records if each.event and is_question(each.event)]
+
+
+def _result_part(call: ToolCall, response: Any) -> Part:
+    result = ToolResult(name=call.name, call_id=call.call_id, response=response)
+    return Part(function_response=result)
 
 
 def _brings_only_results(run: Run) -> bool:
