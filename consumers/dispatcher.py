@@ -115,7 +115,8 @@ class Dispatcher:
 
     def _make_ready(self, lane: Lane) -> None:
         self._ready.append(lane)
-        if len(self._workers) < self._consumer.concurrency and not self._stopped:
+        needed = min(self._consumer.concurrency, len(self.lanes) - len(self._closed))
+        if len(self._workers) < needed and not self._stopped:
             self._workers.add(self._link.spawn(self._work()))
 
     async def _work(self) -> None:

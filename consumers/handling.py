@@ -52,6 +52,7 @@ class _HandlerJob:
         self._consumer = consumer
         self._client = client
         self._history = client.link.history
+        self._news = client.progress.news()
         self._begin({})
 
     def _begin(self, claims: dict[int, Claim]) -> None:
@@ -59,6 +60,7 @@ class _HandlerJob:
         self._stored_claims = dict(claims)
         self._dispatcher = Dispatcher(self._client.link, self._consumer, self.loop.holds)
         self._stored_at = self._looked_at = 0.0
+        self.loop.trouble = ""
 
     async def take(self, partitions: Collection[int]) -> None:
         await self._settle()
@@ -71,6 +73,7 @@ class _HandlerJob:
         if self._dispatcher.error:
             raise self._dispatcher.error
         self.loop.trouble = self._dispatcher.outage
+        self._news = self._client.progress.news()
         if time.monotonic() - self._stored_at > _STORE_SECONDS:
             await self._store()
         if time.monotonic() - self._looked_at > _LOOK_SECONDS:
@@ -80,7 +83,7 @@ class _HandlerJob:
     async def wait(self) -> None:
         unstored = self._dispatcher.lanes or self._claims != self._stored_claims
         with anyio.move_on_after(_STORE_SECONDS if unstored else None):
-            await self._client.progress.wait()
+            await self._news.wait()
 
     async def _finish(self) -> None:
         with suppress(Unavailable):

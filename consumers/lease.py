@@ -1,6 +1,5 @@
 """One worker's share of a consumer's partitions, kept up by heartbeats."""
 
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -12,8 +11,6 @@ from ..bus.bus import Bus
 from ..bus.leases import Member, renew_leases, wait_for_change
 from ..schema import TurnlogError
 
-logger = logging.getLogger("turnlog")
-
 HEARTBEAT_SECONDS = 1.0
 LEASE_MS = 4000
 
@@ -24,6 +21,8 @@ class Lease:
         """The partitions that may have work under way. Nobody else is granted them."""
         self.note = ""
         """What the worker is stuck on, for `status`."""
+        self.failure = ""
+        """Why the last heartbeat was missed, if it was."""
         self._bus = bus
         self._member = Member(consumer, f"{time.time_ns():020}{os.urandom(4).hex()}", takes_all)
         self._granted: frozenset[int] = frozenset()
@@ -59,8 +58,9 @@ class Lease:
             try:
                 seen = await wait_for_change(self._bus, self._member.consumer, seen)
                 await self.renew()
+                self.failure = ""
             except TurnlogError as error:
-                logger.debug("The %s consumer missed a heartbeat: %s", self._member.consumer, error)
+                self.failure = str(error)
                 await anyio.sleep(HEARTBEAT_SECONDS)
 
     async def leave(self) -> None:

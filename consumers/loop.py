@@ -11,7 +11,7 @@ from anyio.abc import TaskStatus
 from ..history.positions import add_consumer
 from ..schema import LeaseLost, Unavailable
 from ..sessions.link import Link
-from .lease import Lease
+from .lease import HEARTBEAT_SECONDS, Lease
 
 logger = logging.getLogger("turnlog")
 
@@ -91,10 +91,10 @@ class ConsumerLoop:
         if granted != self._held:
             await self._take(granted)
         worked = bool(granted) and await self._job.work()
-        self._report(self.trouble)
+        self._report(self.trouble if granted else self._lease.failure)
         if not worked and granted == self._lease.granted:
             with self._lease.until_changed():
-                await (self._job.wait() if granted else anyio.sleep_forever())
+                await (self._job.wait() if granted else anyio.sleep(HEARTBEAT_SECONDS))
 
     async def _take(self, granted: frozenset[int]) -> None:
         lease = self._lease

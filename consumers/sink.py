@@ -73,6 +73,7 @@ class _SinkJob:
         self._sink = sink
         self._history = client.link.history
         self._progress = client.progress
+        self._news = client.progress.news()
         self._claims: dict[int, Claim] = {}
 
     async def take(self, partitions: Collection[int]) -> None:
@@ -84,6 +85,8 @@ class _SinkJob:
             await self._advance(await self._sink.resume(stored))
 
     async def work(self) -> bool:
+        # Taken before the read, so that what is stored during it is not slept through.
+        self._news = self._progress.news()
         records, reached, full = await self._history.read(lambda tx: read_next(tx, self._claims))
         if not reached:
             await self._sink.idle()
@@ -95,7 +98,7 @@ class _SinkJob:
         return True
 
     async def wait(self) -> None:
-        await self._progress.wait()
+        await self._news.wait()
 
     async def _advance(self, reached: Mapping[int, int]) -> None:
         # Those that moved go to the back of the line, so that each partition gets its turn.

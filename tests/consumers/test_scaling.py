@@ -192,11 +192,12 @@ async def test_a_worker_paused_past_its_lease_does_not_go_on_with_what_it_had(
     assert [seq for _, seq, _ in deliveries(sleeper)] == [1, 4]
 
 
-async def test_a_consumer_outlasts_a_restart_of_redis(log, deployment):
+async def test_a_consumer_warns_of_and_outlasts_a_restart_of_redis(log, deployment, caplog):
     await fill(log, ann="a")
     async with running(deployment, spy := Spy()):
         await caught_up(log, NAME)
         deployment.redis.kill()
+        await eventually(lambda: "The mine consumer keeps trying" in caplog.text)
         deployment.redis.start()
         await log.append(key_of("ann"), say("b"))
         await caught_up(log, NAME)
