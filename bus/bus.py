@@ -114,14 +114,14 @@ class Bus:
                 fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active, *keys.runs[:3]]
                 args = (ticket, end.epoch, end.position, end.mark, RUN_LEASE_MS, _index_of(end))
                 args += (int(self.server.is_cluster),)
-                stale = await self._strays(partition)
+                stale = await self._heads_and_overlays(partition)
                 stale = await self._run_once("finish_recovery", fixed + stale, *args)
                 while stale:
                     stale = await self._run_once("finish_recovery", fixed + stale, *args)
         self._recoveries += 1
 
-    async def _strays(self, partition: int) -> list[Any]:
-        """A Cluster's heads and overlays, which may have outlived the list of them."""
+    async def _heads_and_overlays(self, partition: int) -> list[Any]:
+        """Those in a Cluster's slot, where they may have outlived the list of them."""
         if not self.server.is_cluster:
             return []
         keys = partition_keys(partition)

@@ -2,11 +2,8 @@
 -- Keeps a partition's stream if it goes on from where history ends, and otherwise empties the
 -- partition so that it starts again from history. Either way a new epoch begins.
 --
--- A Cluster moves a partition key by key, so a failover may leave any part of it. There it is always
--- emptied, which loses nothing that was acknowledged.
---
 -- KEYS     meta, log, progress, due, active, queued, running, stopping, then keys to delete, from
---          the last reply
+--          the last reply; in the first call on a Cluster, every head and overlay in the slot
 -- ARGV     2 ticket, 3 epoch, 4 history's position, 5 history's mark, 6 a run's lease in
 --          milliseconds, 7 MessagePack: history's {sessions that can start, running, stopping},
 --          8 '1' on a Cluster
@@ -22,7 +19,33 @@ if (tonumber(redis.call('HGET', meta, 'applied')) or 0) > tonumber(position) the
   return redis.error_reply('AHEAD ' .. meta)
 end
 
-if ARGV[8] == '1' or not continues(meta, log, mark) then
+local runs = cmsgpack.unpack(ARGV[7])
+
+-- A Cluster moves a partition key by key, so a failover may leave any part of it. To doubt a whole
+-- one is safe: a Cluster acknowledges nothing that history lacks.
+local function is_whole()
+  if redis.call('HEXISTS', meta, 'position') == 0 or redis.call('EXISTS', log) == 0
+    or redis.call('ZCARD', due) ~= #KEYS - 8 then
+    return false
+  end
+  for i = 9, #KEYS do
+    local key, last = KEYS[i], redis.call('HGET', KEYS[i], 'last')
+    local is_head = string.find(key, '^[^}]*}:head:')
+    -- History cannot say what the index of runs should hold if it has yet to hear of one.
+    local has_new_runs = string.find(key, '%zruns$') and (tonumber(last) or 0) > tonumber(position)
+    if has_new_runs or not redis.call('ZSCORE', is_head and active or due, key) then
+      return false
+    end
+  end
+  for n, index in ipairs({ queued, running, stopping }) do
+    if #runs[n] > 0 and redis.call('EXISTS', index) == 0 then
+      return false
+    end
+  end
+  return true
+end
+
+if not continues(meta, log, mark) or (ARGV[8] == '1' and not is_whole()) then
   redis.call('XTRIM', log, 'MAXLEN', 0)
   redis.call('HDEL', meta, 'mark')
   for i = 9, #KEYS do
@@ -34,7 +57,6 @@ if ARGV[8] == '1' or not continues(meta, log, mark) then
     return stale
   end
   redis.call('UNLINK', active, queued, running, stopping)
-  local runs = cmsgpack.unpack(ARGV[7])
   for n, index in ipairs({ queued, running }) do
     for _, name in ipairs(runs[n]) do
       redis.call('ZADD', index, 0, name)

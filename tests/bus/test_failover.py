@@ -139,27 +139,58 @@ async def test_slots_move_under_writers(log, deployment):
 
 @on_cluster
 async def test_a_failover_that_leaves_only_a_part_of_a_moved_slot_doubles_no_seq(deployment):
-    redis, keys = deployment.redis, partition_keys(HOME)
+    """Each partition lacks another of its keys, and has a record that history has not."""
+    redis = deployment.redis
+    async with deployment.connect(timeout=60) as log:
+        async with deployment.consuming():
+            await asyncio.gather(*map(log.create, KEYS))
+        appends = [asyncio.create_task(log.append(key, say("one"))) for key in KEYS]
+        for key in KEYS:
+            await eventually(partial(events_of, log, key))
+
+        sessions = {partition_of(PARTITIONS, key.app, key.user): key for key in KEYS}
+        for partition, lost in enumerate(["log", "meta", "due", "head"]):
+            keys, key = partition_keys(partition), sessions[partition]
+            name = (
+                keys.head(key.app, key.user, key.session) if lost == "head" else keys.prefix + lost
+            )
+            assert redis.master_of(partition).client.delete(name)
+        for master, partition in {redis.master_of(p): p for p in range(PARTITIONS)}.items():
+            await eventually(partial(master.client.wait, 1, 100))
+            redis.failover(partition, old_master=None)
+            await asyncio.to_thread(redis.start)
+
+        appends += [asyncio.create_task(log.append(key, say("two"))) for key in KEYS]
+        for key in KEYS:
+            await eventually(partial(has_event, log, key, "two"))
+        async with deployment.consuming():
+            await asyncio.gather(*appends)
+        for key in KEYS:
+            records = (await log.get(key)).records
+            assert [record.seq for record in records] == [1, 2]
+            assert {record.event.text for record in records} == {"one", "two"}
+
+
+@on_cluster
+async def test_a_slot_that_moves_whole_keeps_what_viewers_were_shown(deployment):
     async with deployment.connect(timeout=60) as log:
         async with deployment.consuming():
             await log.create(KEY)
-        appending = asyncio.create_task(log.append(KEY, say("one")))
-        await eventually(lambda: events_of(log))
-
-        # The head tells of a record whose stream never came, and nothing lists the head.
-        master = redis.master_of(HOME).client
-        assert master.delete(keys.log, keys.due) == 2
-        await eventually(lambda: master.wait(1, 100))
-        redis.failover(HOME)
-
-        async with deployment.consuming():
-            assert (await appending).seq == 1
-            assert (await log.append(KEY, say("two"))).seq == 2
-        assert await events_of(log) == ["one", "two"]
+        async with log.follow(KEY) as feed:
+            appending = asyncio.create_task(log.append_many(KEY, [chunk("H"), say("Hi")]))
+            shown = [await anext(feed) for _ in range(3)]
+            await asyncio.to_thread(deployment.redis.move, HOME)
+            async with deployment.consuming():
+                assert await appending == shown[1:]
+                assert await log.append(KEY, say("More")) == await anext(feed)
 
 
-async def events_of(log):
-    return [event.text for event in (await log.get(KEY)).events]
+async def has_event(log, key, text):
+    return text in await events_of(log, key)
+
+
+async def events_of(log, key=KEY):
+    return [event.text for event in (await log.get(key)).events]
 
 
 @on_cluster
