@@ -8,7 +8,7 @@ from dataclasses import replace
 from turnlog.bus.node import MAX_CONNECTIONS
 
 from . import workload
-from .harness import MB, fresh_stage
+from .harness import MB, drained, fresh_stage
 from .http_appends import measure_appends
 from .report import Row
 from .viewers import (
@@ -24,7 +24,7 @@ from .viewers import (
     watching,
 )
 
-IDLE_VIEWERS = 10_000
+IDLE_VIEWERS, PAST_EVENTS = 10_000, 10
 
 _UPGRADE = (
     "Connection: Upgrade",
@@ -57,16 +57,22 @@ async def _rates():
 
 
 async def _idle_viewers():
-    keys = workload.keys(IDLE_VIEWERS, "idle")
+    keys, events = workload.keys(IDLE_VIEWERS, "idle"), workload.events(PAST_EVENTS)
+
+    async def talk(key):
+        await log.create(key)
+        await log.append_many(key, events)
+
     async with fresh_stage() as stage, stage.running() as log, turnlog_gateway(stage) as gateway:
         for first in range(0, len(keys), 500):
-            await asyncio.gather(*map(log.create, keys[first : first + 500]))
+            await asyncio.gather(*map(talk, keys[first : first + 500]))
+        await drained(log)
         async with watching(gateway, SSE, keys):
             await asyncio.sleep(2)
             memory = gateway.process.memory_info().rss / MB
             redis = (await log.connections.client()).link.bus.server
             clients = len((await redis.command("CLIENT", "LIST")).splitlines())
-    work = f"{IDLE_VIEWERS:,} idle SSE viewers, each of its own session"
+    work = f"{IDLE_VIEWERS:,} idle SSE viewers, each of its own session of {PAST_EVENTS} events"
     # The gateway, the session consumer and this process each have a pool.
     pools = 3 * MAX_CONNECTIONS
     return [

@@ -144,7 +144,7 @@ async def watching(gateway, kind, keys):
                 raise RuntimeError(f"A viewer was refused: {answer}")
 
     try:
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(600):
             await asyncio.gather(*(connect() for _ in range(_CONNECTING_AT_ONCE)))
         yield delays
     finally:

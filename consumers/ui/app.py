@@ -1,24 +1,22 @@
 """The gateway as an ASGI app: its routes, and what every request passes through."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from starlette import routing
-from starlette.applications import Starlette
-from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from ...schema import TurnlogError
 from ...sessions import Log
 from . import console, events, health, protocols, runs, sessions, sse, timeline, websocket
 from .access import Principal, check_api_key, identify
 from .call import Call, Connected
-from .errors import ERROR_HANDLERS
-from .inputs import Query, path_ids
+from .errors import answer_error
+from .inputs import Query, decoded_ids
 from .openapi import describe_api
 from .origins import check_origin, parse_origin
 from .redaction import redact
@@ -52,69 +50,63 @@ def _description() -> dict[str, Any]:
     return describe_api(ROUTES)
 
 
-def create_app(log: Log, *, api_key: str, origins: Iterable[str] = ()) -> Starlette:
+def create_app(log: Log, *, api_key: str, origins: Iterable[str] = ()) -> "GatewayApp":
     """The gateway, for any ASGI server that gives `raw_path`. It needs no lifespan events.
 
     Pages of its own origin may call it, and those of `origins`.
     """
     check_api_key(api_key)
-    gate = _Gate(log, api_key, frozenset(map(parse_origin, origins)))
-    middleware = [Middleware(_RouteOnRawPath)]
-    if gate.origins:
-        cors = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": ["*"]}
-        middleware.append(Middleware(CORSMiddleware, list(gate.origins), **cors))  # pyright: ignore[reportArgumentType]
-    app = Starlette(
-        routes=list(gate.routes()), middleware=middleware, exception_handlers=ERROR_HANDLERS
-    )
-    # With an empty session id, a redirect would lead to another resource.
-    app.router.redirect_slashes = False
-    app.state.viewers = gate.viewers
-    return app
+    return GatewayApp(log, api_key, frozenset(map(parse_origin, origins)))
 
 
-class _Gate:
-    """The only way to a handler."""
+class GatewayApp:
+    """The only way to a handler.
+
+    It stands in for Starlette's application, whose layers each stream would keep in memory and
+    each frame would pass through.
+    """
 
     def __init__(self, log: Log, api_key: str, origins: frozenset[str]) -> None:
-        self.origins = origins
         self.viewers = Viewers()
         self._log = log
         self._api_key = api_key
+        self._origins = origins
+        self._app: ASGIApp = self._serve
+        if origins:
+            self._app = CORSMiddleware(
+                self._serve, list(origins), ["*"], allow_headers=["*"], expose_headers=["*"]
+            )
 
-    def routes(self) -> Iterator[routing.BaseRoute]:
-        """One for all of a path's methods, so that a 405 lists them all."""
-        paths: dict[str, dict[str, Route]] = {}
-        for route in ROUTES:
-            if route.method == "WEBSOCKET":
-                yield self._socket_route(route)
-            else:
-                paths.setdefault(route.path, {})[route.method] = route
-        yield from (self._http_route(path, methods) for path, methods in paths.items())
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            await self._app(scope, receive, send)
 
-    def _http_route(self, path: str, methods: dict[str, Route]) -> routing.Route:
-        async def endpoint(request: Request) -> ASGIApp:
-            route = methods["GET" if request.method == "HEAD" else request.method]
-            call = self._admit(route, request)
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        kind = WebSocket if scope["type"] == "websocket" else Request
+        response = await self._answer(kind(scope, receive, send))
+        try:
+            await response(scope, receive, send)
+        except TurnlogError as error:
+            # A stream raises these only before its first byte.
+            await answer_error(error)(scope, receive, send)
+
+    async def _answer(self, request: HTTPConnection) -> ASGIApp:
+        try:
+            route, ids = ROUTES.find(request.scope)
+            call = self._admit(route, ids, request)
             response = await route.handler(call)
             return _redacted(response) if call.principal.grant else response
+        except Exception as error:
+            return answer_error(error)
 
-        return routing.Route(path, endpoint, methods=methods.keys())
-
-    def _socket_route(self, route: Route) -> routing.WebSocketRoute:
-        async def endpoint(socket: WebSocket) -> None:
-            serve = await route.handler(self._admit(route, socket))
-            await serve(socket.scope, socket.receive, socket.send)
-
-        return routing.WebSocketRoute(route.path, endpoint)
-
-    def _admit(self, route: Route, request: HTTPConnection) -> Connected[Any]:
+    def _admit(self, route: Route, ids: dict[str, str], request: HTTPConnection) -> Connected[Any]:
         """Refuses before the body or the log is read, so a refusal tells nothing of what exists."""
         if route.needs == "nothing":
-            principal, ids, query = Principal(), request.path_params, b""
+            principal, query = Principal(), b""
         else:
-            check_origin(request, self.origins)
+            check_origin(request, self._origins)
             principal = identify(request, self._api_key)
-            ids, query = path_ids(request), request.scope["query_string"]
+            ids, query = decoded_ids(ids), request.scope["query_string"]
             if route.needs != "caller":
                 principal.require(route.needs, ids.get("app"), ids.get("user"), ids.get("session"))
         parameters = Query(query, route.query)
@@ -126,15 +118,3 @@ def _redacted(response: ASGIApp) -> ASGIApp:
         response.body = redact(bytes(response.body))
         response.headers["content-length"] = str(len(response.body))
     return response
-
-
-class _RouteOnRawPath:
-    """In the decoded path, the `%2F` of an id looks like a separator."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            scope = {**scope, "path": scope["raw_path"].decode("latin-1")}
-        await self._app(scope, receive, send)

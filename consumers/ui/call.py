@@ -11,6 +11,7 @@ from starlette.requests import HTTPConnection, Request
 from ...schema import Content, Event, Record, Run, SessionKey
 from ...schema.run import IfBusy
 from ...sessions import Feed, Log, Session
+from ...sessions.following import Batch
 from . import inputs
 from .access import Forbidden, Principal
 from .redaction import redacted
@@ -83,11 +84,13 @@ class Connected(Generic[C]):
 
     @asynccontextmanager
     async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:
-        """As `Log.follow`, with the records as this caller may see them."""
+        """As `Log.follow`, with the records as this caller may see them.
+
+        A batch is emptied when the next is asked for, so that an idle viewer holds no records.
+        """
         self.principal.require("read", key.app, key.user, key.session)
         async with self.log.follow(key, after=after) as feed:
-            if not self.principal.has_key:
-                feed.batches = ([*map(redacted, batch)] async for batch in feed.batches)
+            feed.batches = _lent(feed.batches, whole=self.principal.has_key)
             yield feed
 
     def streaming(
@@ -99,3 +102,11 @@ class Connected(Generic[C]):
 
 
 Call = Connected[Request]
+
+
+async def _lent(batches: AsyncIterator[Batch], *, whole: bool) -> AsyncIterator[Batch]:
+    async for batch in batches:
+        if not whole:
+            batch[:] = map(redacted, batch)
+        yield batch
+        batch.clear()

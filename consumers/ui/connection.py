@@ -75,11 +75,12 @@ class _DropsDeafClients(asyncio.Protocol):
 class Connection(_DropsDeafClients, HttpToolsProtocol):
     """Also drops a client whose request stalls, or whose headers do not end."""
 
-    _head_bytes = 0
-    _received_bytes = 0
+    # With a few attributes more than uvicorn's, each instance's dict would take far more memory.
+    __slots__ = ("_head_bytes", "_received_bytes", "_receiving", "_sending")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        self._head_bytes = self._received_bytes = 0
         # A URL may hold the key. uvicorn's own option only clears a logger that others can set up.
         self.access_log = False
         self._receiving = _Watchdog(self.transport)

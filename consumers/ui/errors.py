@@ -1,12 +1,10 @@
 """How each error is answered."""
 
 import logging
-from collections.abc import Callable
-from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from ...schema import (
@@ -68,33 +66,22 @@ def describe_error(error: Exception) -> tuple[int, dict[str, object]]:
     return 503, {"error": code, "message": message}
 
 
-async def _answer(_: HTTPConnection, error: Exception) -> Response:
+def answer_error(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _misrouted(error)
+    if not isinstance(error, TurnlogError | ClientDisconnect):
+        logger.error("The gateway answered 500.", exc_info=error)
+        return error_response(500, "internal", "The gateway failed. Its log has the cause.")
     status, body = describe_error(error)
     response = json_response(body, status)
     response.headers.update(_HEADERS.get(status, {}))
     return response
 
 
-async def _no_route(*_: object) -> Response:
-    message = "There is no such route. Percent-encode the ids in a path, with `/` as `%2F`."
-    return error_response(404, "no_route", message)
-
-
-async def _wrong_method(_: HTTPConnection, error: HTTPException) -> Response:
-    allowed = (error.headers or {})["Allow"]
+def _misrouted(error: HTTPException) -> Response:
+    if not (allowed := (error.headers or {}).get("allow")):
+        message = "There is no such route. Percent-encode the ids in a path, with `/` as `%2F`."
+        return error_response(404, "no_route", message)
     response = error_response(405, "method_not_allowed", f"This route takes {allowed}.")
     response.headers["allow"] = allowed
     return response
-
-
-async def _fault(*_: object) -> Response:
-    return error_response(500, "internal", "The gateway failed. Its log has the cause.")
-
-
-ERROR_HANDLERS: dict[Any, Callable[..., Any]] = {
-    TurnlogError: _answer,
-    ClientDisconnect: _answer,
-    404: _no_route,
-    405: _wrong_method,
-    Exception: _fault,
-}

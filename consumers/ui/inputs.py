@@ -9,7 +9,8 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 import anyio.to_thread
 import msgspec
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
+from starlette.types import Scope
 
 from ...schema import InvalidInput, LimitExceeded, Timestamp
 from ...schema.documents import read_documents
@@ -31,8 +32,13 @@ T = TypeVar("T")
 S = TypeVar("S")
 
 
-def path_ids(request: HTTPConnection) -> dict[str, str]:
-    return {role: _path_id(role, encoded) for role, encoded in request.path_params.items()}
+def raw_path(scope: Scope) -> str:
+    """In the decoded path, the `%2F` of an id would look like a separator."""
+    return scope["raw_path"].decode("latin-1")
+
+
+def decoded_ids(ids: dict[str, str]) -> dict[str, str]:
+    return {role: _path_id(role, encoded) for role, encoded in ids.items()}
 
 
 def _path_id(role: str, encoded: str) -> str:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...schema.codec import encode
+from .inputs import raw_path
 
 # A URL may hold the key, so it must reach no cache and no other site.
 HEADERS = {
@@ -38,7 +39,7 @@ async def page_response(
     async for item, after in items:
         size += len(item)
         if page and (len(page) == limit or size > MAX_PAGE_BYTES):
-            next_page = f"{request.scope['path']}?{urlencode({'after': last, 'limit': limit})}"
+            next_page = f"{raw_path(request.scope)}?{urlencode({'after': last, 'limit': limit})}"
             break
         page.append(Raw(item))
         last = after

@@ -8,14 +8,19 @@ async def list_artifacts(call: Call) -> Response:
     return json_response((await call.log.get(call.key)).artifacts)
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from starlette.types import ASGIApp
+from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Scope
 
 from .access import Need
 from .call import Connected
+from .inputs import raw_path
 
 SESSIONS = "/v1/apps/{app}/users/{user}/sessions"
 SESSION = SESSIONS + "/{session}"
@@ -35,6 +40,10 @@ class Route:
     body: Any
     answer: Any
     status: int
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return compile_path(self.path)[0]
 
 
 class Routes(list[Route]):
@@ -60,3 +69,17 @@ class Routes(list[Route]):
             return handler
 
         return declare
+
+    def find(self, scope: Scope) -> tuple[Route, dict[str, str]]:
+        """A request's route, and the ids in its path, still encoded. Raises a 404 or a 405."""
+        path = raw_path(scope).removeprefix(scope.get("root_path", ""))
+        method, allowed = scope.get("method", "WEBSOCKET"), set()
+        for route in self:
+            if match := route.pattern.match(path):
+                methods = ("GET", "HEAD") if route.method == "GET" else (route.method,)
+                if method in methods:
+                    return route, match.groupdict()
+                allowed.update(methods)
+        if "WEBSOCKET" in (method, *allowed) or not allowed:
+            raise HTTPException(404)
+        raise HTTPException(405, headers={"allow": ", ".join(sorted(allowed))})

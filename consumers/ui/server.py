@@ -51,7 +51,7 @@ async def serve_gateway(
             task_status.started(f"http://{_authority(host, listener.getsockname()[1])}")
             await server.main_loop()
         finally:
-            app.state.viewers.close()
+            app.viewers.close()
             with anyio.CancelScope(shield=True):
                 await server.stop()
 

@@ -1,10 +1,12 @@
 """A streamed answer in any protocol: heartbeats, a token's expiry, disconnects and shutdown."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 
 import anyio
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -22,13 +24,15 @@ Batches = AsyncIterator[list[RawRecord]]
 Translate = Callable[[Batches], AsyncGenerator[bytes]]
 
 _HEARTBEAT = b":\n\n"
+_HEADERS = Headers({**HEADERS, "x-accel-buffering": "no", "content-type": EVENT_STREAM}).raw
 
 
 class EventStream(Response):
     """Follows a session, and sends the server-sent events that `translate` makes of it.
 
-    `translate` gets batches that are never empty and are redacted for a token. The stream ends
-    when it returns. For work that all of a record's viewers can share, use `RawRecord.once`.
+    `translate` gets batches that are never empty, are redacted for a token, and last until it asks
+    for the next. The stream ends when it returns. For work that all of a record's viewers can
+    share, use `RawRecord.once`.
     """
 
     media_type = EVENT_STREAM
@@ -42,7 +46,7 @@ class EventStream(Response):
         after: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.init_headers({**HEADERS, "x-accel-buffering": "no", **(headers or {})})
+        self.raw_headers = [*_HEADERS, *Headers(headers).raw]
         self._call = call
         self._key = key
         self._translate = translate
@@ -53,12 +57,13 @@ class EventStream(Response):
         async with self._call.follow(self._key, after=self._after) as feed:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             if scope["method"] != "HEAD":
-                async with anyio.create_task_group() as tasks:
-                    life = tasks.cancel_scope
-                    tasks.start_soon(_cancel_on_disconnect, receive, life)
-                    with self._call.streaming(life, feed.nudge):
+                with anyio.CancelScope() as life, self._call.streaming(life, feed.nudge):
+                    # A task group would add a tenth to the memory of each viewer.
+                    listening = asyncio.create_task(_cancel_on_disconnect(receive, life))
+                    try:
                         await self._send_frames(feed, send)
-                    life.cancel()
+                    finally:
+                        listening.cancel()
         await send({"type": "http.response.body"})
 
     async def _send_frames(self, feed: Feed, send: Send) -> None:
@@ -69,6 +74,7 @@ class EventStream(Response):
                 async for body in frames:
                     if body:
                         await send({"type": "http.response.body", "body": body, "more_body": True})
+                    del body  # Or an idle viewer would keep its last frames.
         except TurnlogError as error:
             logger.warning("A stream was ended: %s", error)
 

@@ -8,7 +8,7 @@ import anyio.lowlevel
 import msgspec
 from anyio.abc import TaskStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocket
 
 from ...schema import InvalidInput, LimitExceeded, SessionKey, TurnlogError
 from ...schema.codec import encode
@@ -24,7 +24,7 @@ MAX_SUBSCRIPTIONS = 100
 _SERVICE_RESTART = 1012
 _TOKEN_EXPIRED = 4401
 # What a send raises once the client has gone, and once the server has closed the socket itself.
-_GONE = (WebSocketDisconnect, OSError, RuntimeError)
+_GONE = (OSError, RuntimeError)
 
 
 class Command(msgspec.Struct, forbid_unknown_fields=True):

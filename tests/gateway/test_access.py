@@ -60,9 +60,7 @@ async def assert_untouched(log, key):
     assert await log.open_runs(key) == []
 
 
-def test_the_app_serves_only_the_table_and_data_is_never_open():
-    served = {route.path for route in create_app(None, api_key=API_KEY).routes}
-    assert served == {route.path for route in ROUTES}
+def test_data_is_never_open_and_no_route_that_writes_takes_a_read_token():
     for route in ROUTES:
         assert route.path.startswith("/v1/") == (route.needs != "nothing"), route.path
         if route.method in ("POST", "DELETE"):

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from openapi_spec_validator import validate
 
 from support.events import call, say
-from support.gateway import API_KEY, path_to
-from turnlog.consumers.ui import create_app
+from support.gateway import path_to
 from turnlog.consumers.ui.app import ROUTES
 from turnlog.consumers.ui.routing import SESSION
 
@@ -23,17 +22,12 @@ async def test_the_description_is_valid_and_has_every_route_that_is_served(gatew
     del gateway.headers["authorization"]
     description = (await gateway.get("/openapi.json")).json()
     validate(description)
-    operations = {
-        (path, method.upper()): operation
-        for path, methods in description["paths"].items()
-        for method, operation in methods.items()
-    }
-    assert set(operations) == {
-        (route.path_format, method)
-        for route in create_app(None, api_key=API_KEY).routes
-        for method in getattr(route, "methods", {"GET"}) - {"HEAD"}
-    }
-    assert all(operation["summary"] for operation in operations.values())
+    assert set(description["paths"]) == {route.path for route in ROUTES}
+    for path, operations in description["paths"].items():
+        assert all(operation["summary"] for operation in operations.values())
+        if "101" not in operations.get("get", {}).get("responses", ()):
+            served = (await gateway.put(path)).headers["allow"].lower().split(", ")
+            assert set(served) - {"head"} == set(operations), path
 
 
 async def test_real_answers_and_errors_fit_their_descriptions(gateway, log, key):

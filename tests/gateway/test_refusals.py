@@ -9,6 +9,7 @@ from starlette.routing import Mount
 from support.gateway import API_KEY, path_of, serving
 from turnlog.consumers.ui import connection, create_app, inputs
 from turnlog.schema import SessionKey
+from turnlog.sessions import Log
 
 SESSIONS = "/v1/apps/shop/users/ann/sessions"
 EVENT = b'{"author": "ann"}'
@@ -202,3 +203,14 @@ async def test_only_the_open_routes_need_no_key_wherever_the_app_is_mounted(log,
         assert {(await client.get(path)).status_code for path in ("/healthz", "/readyz")} == {200}
         assert (await client.get(path_of(key))).status_code == 401
         assert (await client.get(path_of(key), params={"key": API_KEY})).status_code == 200
+
+
+async def test_a_fault_of_the_gateway_is_a_500_whose_cause_only_the_log_gets(
+    gateway, key, monkeypatch, caplog
+):
+    monkeypatch.delattr(Log, "open_runs")
+    response = await gateway.get(path_of(key, "/runs"), params={"key": API_KEY})
+    assert (response.status_code, response.json()["error"]) == (500, "internal")
+    assert "open_runs" not in response.text
+    assert "open_runs" in caplog.text
+    assert API_KEY not in caplog.text

@@ -1,6 +1,7 @@
 """Following a session as server-sent events."""
 
 import asyncio
+import tracemalloc
 from contextlib import AsyncExitStack
 
 import anyio
@@ -160,6 +161,22 @@ async def test_viewers_that_leave_leave_nothing_behind(gateway, key):
     await eventually(lambda: len(asyncio.all_tasks()) < tasks)
     # The Redis pool keeps the few connections that it opened meanwhile.
     await eventually(lambda: process.num_fds() < files + 25)
+
+
+async def test_an_idle_viewer_holds_nothing_of_what_it_was_sent(gateway, log, key):
+    await log.append_many(key, [Event.message("bot", "x" * 5000) for _ in range(40)])
+    await caught_up(log)
+    tracemalloc.start()
+    try:
+        async with gateway.viewing(key) as viewer, gateway.socket() as socket:
+            await socket.send("subscribe", key)
+            await viewer.frames(41)
+            await socket.frames(42)
+            ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("ui", "schema", "history")]
+            traces = tracemalloc.take_snapshot().filter_traces(ours).traces
+    finally:
+        tracemalloc.stop()
+    assert 0 < sum(trace.size for trace in traces) < 100_000
 
 
 async def test_a_thousand_viewers_share_a_few_redis_connections(deployment, bare_log):
