@@ -121,7 +121,7 @@ def offset_of(node):
     return node.client.info("replication")["master_repl_offset"]
 
 
-@on_cluster
+@pytest.mark.on(bus=["cluster", "redis-7.0-cluster", "valkey-cluster"])
 async def test_slots_move_under_writers(log, deployment):
     redis = deployment.redis
 

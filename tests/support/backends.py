@@ -19,6 +19,7 @@ BUSES = {
     "sentinel": RedisSentinel,
     "cluster": RedisCluster,
     **{build: partial(RedisServer, build=build) for build in OTHER_BUILDS},
+    **{f"{build}-cluster": partial(RedisCluster, build=build) for build in OTHER_BUILDS},
 }
 CONTRACT_BUSES = ["standalone"]
 

@@ -5,6 +5,7 @@ Their processes must reach one another on loopback, so they never run in contain
 
 import secrets
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import redis
@@ -217,7 +218,18 @@ class RedisCluster(_Topology):
             self._ids[node], bus_ports[node] = secrets.token_hex(20), bus_port
         self._configure(bus_ports)
         self.url = f"redis+cluster://{_addresses(self.nodes)}"
-        self._client = None
+        self._client, self._is_new = None, True
+
+    def start(self):
+        if self._is_new:
+            self._is_new = False
+            for node in self.nodes:
+                node.start()
+            # A node that starts as a master serves nothing for two seconds. One promoted does.
+            for replica in self.nodes[3:]:
+                wait_until(partial(_serves, replica))
+                self._promote(replica)
+        super().start()
 
     @property
     def client(self):
@@ -297,7 +309,7 @@ class RedisCluster(_Topology):
         return (
             len(owners) == 1
             and len(masters) == 3
-            and all(_state(node)["cluster_state"] == "ok" for node in self.nodes)
+            and all(map(_serves, self.nodes))
             and all(_is_in_step(node) for node in self.nodes if node not in masters)
         )
 
@@ -329,6 +341,10 @@ def _slot(partition):
 
 def _cluster(node, *args):
     return node.client.execute_command("CLUSTER", *args)
+
+
+def _serves(node):
+    return _state(node)["cluster_state"] == "ok"
 
 
 def _state(node):
