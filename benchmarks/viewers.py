@@ -30,7 +30,7 @@ from .report import milliseconds, per_second
 SESSIONS, VIEWERS_A_SESSION = 500, 2
 LATE_SECONDS = 0.05
 TRIAL_SECONDS = 2.0
-FIRST_RATE, HALVINGS = 2000, 3
+FIRST_RATE, HALVINGS = 2000, 4
 API_KEY = "a-key-for-benchmarks"
 
 _TICK_SECONDS = 0.002
