@@ -103,9 +103,8 @@ class _Discovered(ABC):
 
     def _node(self, at: HostPort, options: Options | None = None) -> Node:
         if at not in self._nodes:
-            self._nodes[at] = Node(
-                (options or self._address.options) | {"host": at[0], "port": at[1]}
-            )
+            host, port = at
+            self._nodes[at] = Node(dict(options or self._address.options, host=host, port=port))
         return self._nodes[at]
 
     def _masters(self) -> set[HostPort]:
@@ -158,10 +157,8 @@ class Sentinel(_Discovered):
         return self._address.seeds
 
     async def _ask(self, witness: HostPort) -> _View:
-        sentinel, service = (
-            self._node(witness, self._address.sentinel_options),
-            self._address.service,
-        )
+        sentinel = self._node(witness, self._address.sentinel_options)
+        service = self._address.service
         try:
             reply = await sentinel.call(("SENTINEL", "MASTER", service), CONNECT_TIMEOUT)
         except exceptions.AuthenticationError as error:

@@ -87,13 +87,13 @@ async def _first_contact(server: Server, settings: Settings) -> Guarantees:
     try:
         return await server.guarantees()
     except Unavailable as error:
-        if settings.bus.startswith("unix:") and not settings.embedded:
+        if settings.embedded:
+            raise Unavailable(
+                f"Nothing is running in {settings.directory}. Start it with `turnlog up`, or name "
+                "your servers in TURNLOG_BUS and TURNLOG_HISTORY."
+            ) from error
+        if settings.bus.startswith("unix:"):
             raise
-        if not settings.embedded:
-            # A server that objects to TLS, or to the lack of it, may only hang up or stay silent.
-            hint = _TLS_HINT if server.uses_tls else _NO_TLS_HINT
-            raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
-        raise Unavailable(
-            f"Nothing is running in {settings.directory}. Start it with `turnlog up`, or name "
-            "your servers in TURNLOG_BUS and TURNLOG_HISTORY."
-        ) from error
+        # A server that objects to TLS, or to the lack of it, may only hang up or stay silent.
+        hint = _TLS_HINT if server.uses_tls else _NO_TLS_HINT
+        raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error

@@ -3,8 +3,11 @@
 import re
 import traceback
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from support.certificates import certificate
 from support.deployment import Deployment
@@ -15,6 +18,7 @@ from support.waiting import eventually
 from turnlog.bus.address import parse_address
 from turnlog.bus.permissions import CALLS
 from turnlog.schema import InvalidInput, Misconfigured, TurnlogError
+from turnlog.schema.urls import without_secrets
 from turnlog.sessions import connect
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +68,16 @@ def test_the_urls_on_the_page_name_their_servers():
         ("sentinel", ("one", 26379), "mymaster"),
         ("cluster", ("one", 6379), ""),
     ]
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(
+    st.sampled_from(["redis://{}b", "redis+cluster://{}a,b", "redis+sentinel://{}a,b/m"]), st.text()
+)
+def test_any_password_arrives_whole_and_is_never_shown(form, text):
+    url = form.format(f"ann:{quote(SECRET + text, safe='')}@")
+    assert parse_address(url).options["password"] == SECRET + text
+    assert without_secrets(url) == form.format("")
 
 
 def test_sentinels_get_neither_the_masters_login_nor_its_database():
