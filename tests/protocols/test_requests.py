@@ -8,6 +8,7 @@ import pytest
 from support.events import KEY
 from support.gateway import bearer, path_of, token_for
 from support.waiting import eventually
+from turnlog.consumers.ui.protocols.thread import Thread
 
 BROWSER = bearer(token_for(KEY, write=True, seconds=3600))
 
@@ -94,6 +95,21 @@ async def test_a_repeated_message_runs_once_and_is_answered_each_time(agent, pos
     responses = [*await asyncio.gather(*(post(message) for _ in range(4))), await post(message)]
     assert [said(each) for each in responses] == ["Paid"] * 5
     assert (agent.uses("pay"), (await log.get(KEY)).seq) == (1, 4)
+
+
+async def test_a_repeat_that_is_overtaken_by_the_first_request_gets_the_answer(
+    agent, post, words, log, monkeypatch
+):
+    await log.create(KEY)
+    load = Thread.load
+
+    async def load_and_be_overtaken(call):
+        thread = await load(call)
+        await log.submit(KEY, "say Hi", run_id="m1")
+        return thread
+
+    monkeypatch.setattr(Thread, "load", load_and_be_overtaken)
+    assert said(await post(words.text("user", "m1", "say Hi"))) == "Hi"
 
 
 async def test_a_message_that_came_another_way_is_not_run_again(agent, post, words, log):

@@ -5,8 +5,8 @@ from base64 import b64encode
 
 import pytest
 
-from support.events import KEY, call, result, say, setting
-from support.gateway import API_KEY, token_for
+from support.events import KEY, ask, call, result, say, setting
+from support.gateway import API_KEY, bearer, path_of, token_for
 from support.playing import playing, saying
 from support.waiting import eventually
 from turnlog.schema import Event, EventActions, InlineData, Part, SessionKey, ToolCall
@@ -101,10 +101,13 @@ async def test_text_that_is_rewritten_after_it_was_streamed_is_replaced(deployme
 async def test_keys_that_javascript_guards_do_not_break_the_stream(deployment, page):
     fetched = {"__proto__": {"admin": True}, "constructor": {"prototype": 1}}
     async with playing(
-        deployment, call("get", "c1"), result("get", "c1", response=fetched), say('"__proto__":')
+        deployment,
+        call("get", "c1"),
+        result("get", "c1", response=fetched),
+        say('"__proto__":', __proto__=1, n=2),
     ):
         await page.say("Hi")
-    assert (page.text, page.error) == ('"__proto__":', None)
+    assert (page.text, page.state["n"], page.error) == ('"__proto__":', 2, None)
     assert [key.strip() for key in page.transcript[1][3]] == list(fetched)
 
 
@@ -190,6 +193,17 @@ async def test_files_go_both_ways_in_a_session_of_any_id(deployment, open_page, 
     reloaded = await (await open_page(key)).do("load")
     assert url in str(reloaded.messages[0])
     assert reloaded.error is None
+
+
+async def test_a_credential_that_waits_in_the_queue_is_not_shown(gateway, log):
+    await log.create(KEY)
+    name = "adk_request_credential"
+    await log.append_many(KEY, [ask("Hi"), call(name, "c1", long_running_tool_ids=("c1",))])
+    await log.submit(KEY, result(name, "c1", response={"code": "hidden"}, author="user"))
+    shown = (
+        await gateway.get(path_of(KEY, "/ai-sdk/messages"), headers=bearer(token_for(KEY)))
+    ).text
+    assert (name in shown, "hidden" in shown) == (True, False)
 
 
 @pytest.mark.parametrize("has_key", [False, True])

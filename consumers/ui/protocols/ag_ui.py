@@ -71,6 +71,9 @@ async def run_ag_ui(call: Call) -> Response:
     if runs := await thread.send(results, await _new_message(thread, given.messages)):
         watch = await thread.watch(runs)
         return _stream(thread, watch, given.run_id, resumes=False, has_results=set(results))
+    if given.messages:
+        # A request that this one repeats may have started its run since the thread was loaded.
+        thread = await Thread.load(call)
     return _stream(thread, await thread.resume(), given.run_id, resumes=True)
 
 

@@ -178,6 +178,8 @@ def _tool_message(returned: Returned) -> Json:
 def _patch(change: StateChanged) -> Iterator[Json]:
     # Removing a key that the client lacks would fail the whole patch, so each is added first.
     for key, value in (change.changed | dict.fromkeys(change.removed)).items():
+        if key == "__proto__":  # The client would refuse the whole patch.
+            continue
         path = "/" + key.replace("~", "~0").replace("/", "~1")
         yield {"op": "add", "path": path, "value": value}
         if key not in change.changed:

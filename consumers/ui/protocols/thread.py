@@ -47,6 +47,8 @@ class Thread:
     state: dict[str, Any]
     records: list[Record]
     """Recent events that no rewind hides, from at least the user's last message on."""
+    queued: list[Record]
+    """The messages of queued runs, as the events that they will be."""
     open_runs: list[Run]
 
     @classmethod
@@ -60,11 +62,13 @@ class Thread:
             if count >= session.seq or _questions(records):
                 break
             count *= 4
+        messages = (run.message for run in runs if run.message)
+        queued = [Record(kind="event", key=call.key, seq=0, event=each) for each in messages]
         state = session.state
         if not call.principal.has_key:
-            records = [decode_record(redact(encode(each))) for each in records]
+            records, queued = _redacted(records), _redacted(queued)
             state = msgspec.json.decode(redact(encode({"state": state}))).get("state", {})
-        return cls(call, Cursor.parse(session.cursor), state, records, runs)
+        return cls(call, Cursor.parse(session.cursor), state, records, queued, runs)
 
     @classmethod
     async def load_or_create(cls, call: Call) -> Self:
@@ -79,9 +83,7 @@ class Thread:
         records = [each for each in self.records if up_to is None or each.seq <= up_to]
         logged = {each.event.invocation_id for each in records if each.event}
         return records + [
-            Record(kind="event", key=self.call.key, seq=0, event=run.message)
-            for run in self.open_runs
-            if run.message and run.invocation_id not in logged
+            each for each in self.queued if each.event and each.event.invocation_id not in logged
         ]
 
     def answered(self) -> set[str]:
@@ -172,6 +174,10 @@ class Thread:
     def _first_message(self, *, after: int) -> Record | None:
         later = (each for each in self.records if each.seq > after)
         return next((each for each in later if each.event and each.event.author == "user"), None)
+
+
+def _redacted(records: Sequence[Record]) -> list[Record]:
+    return [decode_record(redact(encode(each))) for each in records]
 
 
 def _questions(records: Sequence[Record]) -> list[Record]:
