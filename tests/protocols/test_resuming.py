@@ -6,6 +6,7 @@ from redis.asyncio import Redis
 
 from support.agents import TARGET, Scripted
 from support.commands import Shell
+from support.deployment import caught_up
 from support.events import KEY, ask, say
 from support.gateway import API_KEY, Gateway, token_for
 from support.node import origin_of
@@ -22,6 +23,11 @@ def numbers(count):
 async def test_resuming_after_every_frame_gives_the_text_once(agent, page, log):
     await page.do("configure", {"cutAfter": 1})
     await page.say("count 100; wait go; count 100; wait end")
+
+    async def has_begun():
+        return (await log.get(KEY)).seq
+
+    await eventually(has_begun)
     cuts, shown = 1, set()
     while page.error:
         assert page.error == "network error"
@@ -137,9 +143,12 @@ async def test_a_stream_that_ends_with_its_token_says_so(agent, page, open_page)
     assert (await asking).text == "Hello"
 
 
-async def test_a_stream_whose_place_redis_lost_says_so_and_can_be_resumed(agent, page, deployment):
+async def test_a_stream_whose_place_redis_lost_says_so_and_can_be_resumed(
+    agent, page, deployment, log
+):
     asking = asyncio.create_task(page.say("say Hel; wait go; say lo"))
     await eventually(lambda: page.shows("Hel"))
+    await caught_up(log)
     async with Redis.from_url(deployment.bus) as redis:
         await redis.flushall()
     assert "cut off" in (await asking).error
