@@ -24,6 +24,7 @@ from .postgres_connection import Connection, NoReply, connect, parse_url, transl
 T = TypeVar("T")
 
 READERS = 8
+IDLE_SECONDS = 30.0
 QUEUE_SECONDS = 10.0
 LOCK_SECONDS = 2.0
 LOCK_ATTEMPTS = 4
@@ -129,7 +130,7 @@ class PostgresDatabase:
         self._options = parse_url(url)
         self._readers = ThreadPoolExecutor(READERS, "turnlog-history-read")
         self._writer = ThreadPoolExecutor(1, "turnlog-history")
-        self._idle: deque[Connection] = deque()
+        self._idle: deque[tuple[float, Connection]] = deque()
 
     async def read(self, work: Callable[[PostgresTransaction], T]) -> T:
         return await self._submit(self._readers, _BEGIN_READ, work)
@@ -190,7 +191,7 @@ class PostgresDatabase:
     def _begin(self, begin: str) -> Connection:
         """A connection in a new transaction. Nothing has been done yet, so it is safe to retry."""
         with suppress(IndexError):
-            idle = self._idle.pop()
+            _, idle = self._idle.pop()
             try:
                 return self._begin_on(idle, begin)
             except psycopg.Error as error:
@@ -227,12 +228,22 @@ class PostgresDatabase:
         except psycopg.Error:
             connection.close()
         else:
-            self._idle.append(connection)
+            self._idle.append((time.monotonic(), connection))
+            self._close_one_unused()
+
+    def _close_one_unused(self) -> None:
+        """Give back what a burst of reads has opened: a server has few connections to give."""
+        with suppress(IndexError):
+            since, oldest = self._idle.popleft()
+            if time.monotonic() - since > IDLE_SECONDS:
+                oldest.close()
+            else:
+                self._idle.appendleft((since, oldest))
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().close()
+                self._idle.pop()[1].close()
 
 
 def _on(statement: LiteralString, table: str) -> sql.Composed:

@@ -11,7 +11,7 @@ from ..schema.head import PAGE_BYTES
 from .database import QUERIES
 
 # "C" compares bytes, as SQLite and Python do, whatever the database's own collation.
-_DIALECT = {"id": "BIGINT", "bytes": "BYTEA", "text": 'TEXT COLLATE "C"', "digest": "sha256"}
+_TYPES = {"id": "BIGINT", "bytes": "BYTEA", "text": 'TEXT COLLATE "C"'}
 _COMMENT = re.compile(r"^\s*--.*\n?", re.MULTILINE)
 _LITERAL_OR_PARAMETER = re.compile(r"'[^']*'|:(\w+)")
 
@@ -30,7 +30,7 @@ _NULL = _SIZE(-1)
 
 
 def script(text: str) -> str:
-    return Template(text).substitute(_DIALECT)
+    return Template(text).substitute(_TYPES)
 
 
 @cache
@@ -61,7 +61,7 @@ def bulk_statement(query: str, rows: Sequence[Sequence[Any]]) -> tuple[str, list
 
 
 class Array:
-    """A column in PostgreSQL's binary format. psycopg's own lists take ten times as long."""
+    """A column in PostgreSQL's binary format. psycopg's own lists are slower to send."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         sample = next((each for each in values if each is not None), "")
@@ -86,4 +86,4 @@ def _with_arrays(query: str, types: tuple[int, ...]) -> str:
 
 
 def _plain(query: str) -> str:
-    return Template(_COMMENT.sub("", QUERIES[query])).safe_substitute(_DIALECT)
+    return _COMMENT.sub("", QUERIES[query])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from string import Template
@@ -20,7 +20,7 @@ T = TypeVar("T")
 BUSY_TIMEOUT = 5.0
 CHECKPOINT_TIMEOUT = 30.0
 
-_DIALECT = {"id": "INTEGER", "bytes": "BLOB", "text": "TEXT", "digest": ""}
+_TYPES = {"id": "INTEGER", "bytes": "BLOB", "text": "TEXT"}
 _ROWS_A_STATEMENT = 128
 _WRITER_PRAGMAS = (
     # Redis is trimmed after a commit, so the commit must outlive a power cut.
@@ -37,7 +37,7 @@ class SqliteTransaction:
         self._execute = connection.execute
 
     def run(self, query: str, /, **parameters: Any) -> Iterable[Any]:
-        return self._execute(_statement(query), parameters)
+        return self._execute(QUERIES[query], parameters)
 
     def run_rows(self, query: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
         found = []
@@ -49,7 +49,7 @@ class SqliteTransaction:
 
     def run_script(self, script: str) -> None:
         # `executescript` would commit first.
-        for statement in Template(script).substitute(_DIALECT).split(";\n"):
+        for statement in Template(script).substitute(_TYPES).split(";\n"):
             self._execute(statement)
 
     def has_table(self, name: str) -> bool:
@@ -174,12 +174,7 @@ class SqliteDatabase:
         return Unavailable(f"Cannot use the history at {self.name}: {error}")
 
 
-@cache
-def _statement(query: str) -> str:
-    return Template(QUERIES[query]).safe_substitute(_DIALECT)
-
-
 @lru_cache(maxsize=1024)
 def _with_rows(query: str, rows: int, columns: int) -> str:
     row = f"({','.join('?' * columns)})"
-    return _statement(query).replace("$rows", ",".join([row] * rows))
+    return QUERIES[query].replace("$rows", ",".join([row] * rows))

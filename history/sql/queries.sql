@@ -63,12 +63,6 @@ FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_sessions
 WHERE app = wanted.column1 AND user_id = wanted.column2 AND session = wanted.column3
     AND deleted = 0
 
--- name: session_keys
-SELECT app, user_id, session FROM turnlog_sessions
-WHERE (app, user_id, session) > (:app, :user, :session)
-    AND (app, user_id) < (:end_app, :end_user) AND deleted = 0
-ORDER BY app, user_id, session LIMIT :limit
-
 -- name: user_session_keys
 SELECT app, user_id, session FROM turnlog_sessions
 WHERE app = :app AND user_id = :user AND session > :session AND deleted = 0
@@ -162,13 +156,6 @@ WHERE turnlog_sessions.id = session_id AND session_id >= :first AND session_id <
 
 -- name: delete_runs
 DELETE FROM turnlog_runs WHERE session_id = :id
-
--- name: purgeable_sessions
-SELECT id FROM turnlog_sessions
-WHERE deleted > 0 AND deleted > :first AND deleted <= :first + (
-    SELECT min(position) FROM turnlog_positions WHERE partition = :partition
-)
-LIMIT :limit
 
 -- name: purge_records
 DELETE FROM turnlog_records WHERE id IN (

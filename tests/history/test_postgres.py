@@ -57,6 +57,22 @@ async def test_dropped_idle_connections_fail_no_read_or_write(open_history, post
         assert len(await use(positions.read_ends)) == 16
 
 
+async def test_the_connections_of_a_burst_are_given_back(open_history, postgres, monkeypatch):
+    def connections():
+        others = "usename = current_user AND pid <> pg_backend_pid()"
+        return len(postgres.sql(f"SELECT 1 FROM pg_stat_activity WHERE {others}"))
+
+    async def down_to_one():
+        await history.read(positions.read_ends)
+        return connections() <= 1
+
+    history, together = await open_history(), threading.Barrier(4, timeout=20)
+    await asyncio.gather(*(history.read(lambda _: together.wait()) for _ in range(4)))
+    assert connections() >= 4
+    monkeypatch.setattr(driver, "IDLE_SECONDS", 0.1)
+    await eventually(down_to_one)
+
+
 async def test_a_connection_lost_in_a_write_rolls_it_back(open_history, postgres):
     def work(tx):
         positions.add_consumer(tx, "lost", 1)

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import psycopg
@@ -29,7 +30,13 @@ def postgres_programs():
     """The folder of `initdb` and `postgres`: on the PATH, Debian's, or else conda-forge's."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"), reverse=True)
     found = shutil.which("postgres") or next(iter(debian), None)
-    return Path(found or conda_program(POSTGRES_PACKAGE, "postgres")).resolve().parent
+    return Path(found or _fetch_postgres()).resolve().parent
+
+
+def _fetch_postgres():
+    # The unprivileged user cannot enter root's own cache.
+    with patch.dict(os.environ, {"XDG_CACHE_HOME": "/var/cache"} if UNPRIVILEGED else {}):
+        return conda_program(POSTGRES_PACKAGE, "postgres")
 
 
 def server_folder(parent=None):
