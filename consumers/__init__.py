@@ -6,19 +6,25 @@ from .definition import Consumer, consumer
 from .failures import TryLater
 from .handling import consume
 from .managing import move_consumer, remove_consumer
+from .retention import ErasureResult, Pruned, erase, erasures, prune
 from .session import consume_sessions
 
 __all__ = [
     "Consumer",
+    "ErasureResult",
     "Parked",
+    "Pruned",
     "TryLater",
     "consume",
     "consume_audit",
     "consume_sessions",
     "consumer",
     "drop_dead_letters",
+    "erase",
+    "erasures",
     "list_parked",
     "move_consumer",
+    "prune",
     "remove_consumer",
     "retry_dead_letters",
 ]
