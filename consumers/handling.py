@@ -60,6 +60,7 @@ class _HandlerJob:
         self._stored_claims = dict(claims)
         self._dispatcher = Dispatcher(self._client.link, self._consumer, self.loop.holds)
         self._stored_at = self._looked_at = 0.0
+        self._more_due = False
         self.loop.trouble = ""
 
     async def take(self, partitions: Collection[int]) -> None:
@@ -76,7 +77,8 @@ class _HandlerJob:
         self._news = self._client.progress.news()
         if time.monotonic() - self._stored_at > _STORE_SECONDS:
             await self._store()
-        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
+        can_open_more = self._more_due and self._dispatcher.room > 0
+        if can_open_more or time.monotonic() - self._looked_at > _LOOK_SECONDS:
             await self._take_up_backlogs()
         return self._dispatcher.room > 0 and await self._read_on()
 
@@ -139,9 +141,10 @@ class _HandlerJob:
             ]
 
         due = sorted(await self._history.read(read), key=lambda each: each.due)
-        for backlog in due[: max(0, dispatcher.room)]:
+        room = max(0, dispatcher.room)
+        for backlog in due[:room]:
             dispatcher.open(backlog, self._claims[backlog.partition].position)
-        self._looked_at = time.monotonic()
+        self._looked_at, self._more_due = time.monotonic(), len(due) > room
 
     async def _store(self) -> None:
         """Store the progress of each partition that is still this worker's."""

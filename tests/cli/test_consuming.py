@@ -26,13 +26,7 @@ ROOT = Path(__file__).parents[2]
         ("consume webhook", "--url"),
         ("consumers move mine", "--to WHEN"),
         ("consumers move nobody --to first", "no consumer 'nobody', only session"),
-        ("consumers move session --to first", "cannot be moved"),
-        ("consumers remove session", "cannot be removed"),
-        ("consumers remove nobody", "no consumer 'nobody'"),
         ("dead-letters drop", "Say what to drop"),
-        ("dead-letters retry nobody:1:2", "no consumer 'nobody'"),
-        ("dead-letters drop session:0:1-1", "no dead letter"),
-        ("dead-letters retry session", "cannot be retried"),
     ],
 )
 async def test_bad_input_is_explained_and_changes_nothing(bare_log, cli, args, message):

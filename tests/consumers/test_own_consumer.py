@@ -11,7 +11,16 @@ from support.consumers import NAME, Spy, fill, key_of, running
 from support.deployment import caught_up
 from support.events import KEY, chunk, say
 from support.waiting import eventually
-from turnlog.consumers import Consumer, consumer, dispatcher, lane, move_consumer, remove_consumer
+from turnlog.consumers import (
+    Consumer,
+    consumer,
+    dispatcher,
+    drop_dead_letters,
+    lane,
+    move_consumer,
+    remove_consumer,
+    retry_dead_letters,
+)
 from turnlog.history import purging
 from turnlog.schema import InvalidInput, SessionKey
 
@@ -48,6 +57,24 @@ def test_a_wrong_option_is_named(options, message):
 def test_the_decorator_needs_a_name():
     with pytest.raises(InvalidInput, match="name"):
         consumer(nothing)
+
+
+@pytest.mark.parametrize(
+    ("change", "args", "message"),
+    [
+        (move_consumer, ["session", "first"], "cannot be moved"),
+        (move_consumer, ["nobody", "soon"], "now, first or a time"),
+        (remove_consumer, ["session"], "cannot be removed"),
+        (remove_consumer, ["nobody"], "no consumer 'nobody'"),
+        (retry_dead_letters, ["nobody:1:2"], "no consumer 'nobody'"),
+        (retry_dead_letters, ["session"], "cannot be retried"),
+        (drop_dead_letters, ["session:0:1-1"], "no dead letter"),
+    ],
+)
+async def test_a_change_that_cannot_be_made_is_explained(bare_log, change, args, message):
+    with pytest.raises(InvalidInput, match=message):
+        await change(bare_log, *args)
+    assert (await bare_log.status()).lag == {"session": 0}
 
 
 async def test_filters_choose_the_same_records_live_and_by_hand(log, deployment):

@@ -14,6 +14,7 @@ from turnlog.consumers import (
     Consumer,
     TryLater,
     drop_dead_letters,
+    erase,
     failures,
     list_parked,
     retry_dead_letters,
@@ -155,3 +156,16 @@ def test_pauses_double_up_to_a_limit_and_respect_what_was_asked():
         assert 0.75 * longest <= failures.retry_pause(consumer, ValueError(), tries) <= longest
     assert failures.retry_pause(consumer, TryLater("busy", seconds=90), 1) == 90
     assert failures.retry_pause(consumer, TryLater("busy", seconds=1e99), 1) == 3600
+
+
+async def test_erasing_a_user_leaves_nothing_of_their_parked_record(log, deployment):
+    await fill(log, ann=["MARKER", "b"], bob=["poison"])
+    async with running(deployment, spy := Spy(failing_on("MARKER", "poison")), attempts=1):
+        await caught_up(log, NAME)
+        await erase(log, "shop", "ann")
+        assert [parked.key.user for parked in await list_parked(log)] == ["bob"]
+        assert "MARKER" not in str(deployment.sql("SELECT * FROM turnlog_backlogs"))
+        spy.before = None
+        await retry_dead_letters(log, NAME)
+        await caught_up(log, NAME)
+    assert spy.texts == ["poison"]
