@@ -74,10 +74,12 @@ async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
     return read
 
 
-async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> bool:
-    """Block until an entry follows one of the places, or for a second. Says which."""
+async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> set[int]:
+    """Block until an entry follows one of the places, or for a second. Says where."""
+    partitions = {partition_keys(each).log: each for each in places}
     entries = {partition: place.entry for partition, place in places.items()}
-    return bool(await bus.blocked_reads.wait(streams_after(bus, lambda keys: keys.log, entries)))
+    news = await bus.blocked_reads.wait(streams_after(bus, lambda keys: keys.log, entries))
+    return {partitions[stream.decode()] for stream, _ in news}
 
 
 async def wait_for_progress(bus: Bus, known: Mapping[int, Progress] | None) -> dict[int, Progress]:

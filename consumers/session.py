@@ -112,6 +112,7 @@ class SessionJob:
         self._places: dict[int, streams.Place] = {}
         self._trimmable: dict[int, streams.Place] = {}
         self._tidied = 0.0
+        self._woken: set[int] = set()
 
     async def take(self, partitions: Collection[int]) -> None:
         def claim(tx: Transaction) -> tuple[dict[int, Claim], dict[int, tuple[int, str]]]:
@@ -124,9 +125,13 @@ class SessionJob:
         self._places = await streams.checkpoint(self._link.bus, ends)
 
     async def work(self) -> bool:
+        woken, self._woken = self._woken, set()
+        places = {p: place for p, place in self._places.items() if p in woken} or self._places
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             await self._tidy()
-        read = await streams.read_entries(self._link.bus, self._places)
+            # Only a read notices that a quiet partition has been recovered.
+            places = self._places
+        read = await streams.read_entries(self._link.bus, places)
         if read.lost:
             raise LeaseLost("Redis has restarted, or another worker has moved on.")
         if not read.entries:
@@ -142,18 +147,15 @@ class SessionJob:
             if self._places.pop(partition).epoch != place.epoch:
                 raise LeaseLost("Redis has restarted.")
             self._places[partition] = place
-        if not read.full:
-            await self._gather()
-        return True
+        return read.full
 
     async def wait(self) -> None:
-        if await streams.wait_for_entries(self._link.bus, self._places):
-            await self._gather()
-
-    async def _gather(self) -> None:
-        """Let a larger batch build up, unless writers are waiting for this consumer."""
-        if (await self._link.guarantees()).weakness is None:
+        woken = await streams.wait_for_entries(self._link.bus, self._places)
+        if woken and (await self._link.guarantees()).weakness is None:
+            # No writer is waiting for this consumer, so a larger batch can build up.
             await anyio.sleep(_GATHER_SECONDS)
+        else:
+            self._woken = woken
 
     async def _tidy(self) -> None:
         # Trimming lags by a round, so that viewers find the entries still in the stream.
