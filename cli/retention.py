@@ -43,10 +43,14 @@ async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> No
     if options.json:
         print_json({**_public(erasure), "pending": result.pending})
         return
-    if erasure.records:
+    if erasure.sessions:
         print(one_line(f"Erased {app}/{user}: {_amount(erasure)}."))
     else:
-        print(one_line(f"Erased {app}/{user}, of whom history had no sessions. Check the ids."))
+        print(
+            one_line(
+                f"Erased {app}/{user}, who had no session. If you expected some, check the ids."
+            )
+        )
     print(f"The erasure is on record as {erasure.id}.")
     for sink in result.pending:
         print(f"The sink `{sink}` has yet to do its part, and does it when it next runs.")
@@ -82,7 +86,7 @@ def _public(erasure: Erasure) -> dict[str, object]:
 
 
 def _amount(erasure: Erasure) -> str:
-    return f"{counted(erasure.sessions, 'session')}, {counted(erasure.records, 'record')}"
+    return f"{counted(erasure.sessions, 'session')}, {counted(erasure.events, 'event')}"
 
 
 @commands.command()

@@ -8,6 +8,7 @@ The audit sink does its part by itself, once the erasure is out of history.
 import logging
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 
 import anyio
 
@@ -88,26 +89,28 @@ async def _take_out_of_history(client: Client, erasure: Erasure) -> Erasure:
         await _delete_sessions(client, erasure)
         await wait_until_applied(client.link.bus, [erasure.partition])
         erasure = await client.link.history.write(partial(erasures.remove_user, erasure=erasure))
-    raise Unavailable(
-        f"Something keeps making sessions for {erasure.app}/{erasure.user}. Stop it: the erasure "
-        "is on record, and is finished once they stay deleted."
-    )
+    raise Unavailable(f"Something keeps making sessions for {erasure.app}/{erasure.user}. Stop it.")
 
 
 async def _delete_sessions(client: Client, erasure: Erasure) -> None:
     """Delete them as any client would, so that their viewers, writers and runs are told."""
-    reader, after = client.reader, None
+    reader, history, after = client.reader, client.link.history, None
     while keys := await reader.keys((erasure.app, erasure.user), after, KEYS_A_PAGE):
         snapshots = await reader.snapshots(keys, with_state=False)
-        found = {
-            s.key: n for s in snapshots if (n := s.head.incarnation or s.unfinished.incarnation)
-        }
+        heads = {s.key: h for s in snapshots for h in (s.head, s.unfinished) if h.incarnation}
         # Another process may have finished the erasure, and these be of a user who came back.
-        now = await client.link.history.read(partial(erasures.read_erasure, id=erasure.id))
+        now = await history.read(partial(erasures.read_erasure, id=erasure.id))
         if now.stage != "requested":
             return
-        if found:
-            await together(delete_if(client, k, Guard(incarnation=n)) for k, n in found.items())
+        if heads:
+            deleted = await together(
+                delete_if(client, key, Guard(incarnation=head.incarnation))
+                for key, head in heads.items()
+            )
+            # Counted here, since a purge may take the rows before the erasure does.
+            seqs = [head.seq for head in compress(heads.values(), deleted)]
+            counts = {"sessions": len(seqs), "events": sum(seqs)}
+            await history.write(partial(erasures.count_erased, erasure=erasure, **counts))
         after = keys[-1]
 
 

@@ -14,7 +14,7 @@ from ..bus.keys import partition_of
 from ..bus.reads import read_chunks
 from ..bus.server import together
 from ..history import erasures as records
-from ..schema import InvalidInput, SessionKey, SessionNotFound, Timestamp
+from ..schema import InvalidInput, SessionKey, SessionNotFound, Timestamp, Unavailable
 from ..schema.erasure import Erasure
 from ..schema.key import check_id
 from ..schema.record import RawRecord
@@ -55,7 +55,14 @@ async def erase(
     client = await log.connections.client()
     history, partition = client.link.history, partition_of(client.link.bus.partitions, app, user)
     erasure = await history.write(lambda tx: records.request_erasure(tx, app, user, partition))
-    await standing_in(client.link, finish_erasures(client, on_progress))
+    try:
+        partitions = {each.partition for each in await history.read(records.read_unfinished)}
+        await standing_in(client.link, partitions, finish_erasures(client, on_progress))
+    except Unavailable as error:
+        raise Unavailable(
+            f"The erasure is on record but not finished. {error} A session consumer goes on with "
+            "it; so does erasing the user again."
+        ) from error
     on_progress(4, STEPS)
     deadline = time.monotonic() + AUDIT_WAIT_SECONDS
     while True:

@@ -1,8 +1,7 @@
 """Doing the session consumer's work, so that an erasure or a backup need not wait for one."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Collection
 from typing import TypeVar
 
 import anyio
@@ -17,12 +16,15 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 0.25
 
 
-async def standing_in(link: Link, work: Awaitable[T]) -> T:
-    """Await `work`, and meanwhile apply any partition that no session consumer is moving.
+async def standing_in(link: Link, partitions: Collection[int], work: Awaitable[T]) -> T:
+    """Await `work`, and meanwhile apply those partitions that no session consumer is moving.
 
     That takes no lease. The fence in history keeps it safe, should a consumer wake.
     """
-    tasks = (asyncio.ensure_future(work), asyncio.create_task(_apply_what_is_stuck(link)))
+    tasks = (
+        asyncio.ensure_future(work),
+        asyncio.create_task(_apply_what_is_stuck(link, partitions)),
+    )
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         if not tasks[0].done():
@@ -35,17 +37,19 @@ async def standing_in(link: Link, work: Awaitable[T]) -> T:
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _apply_what_is_stuck(link: Link) -> None:
-    partitions = range(link.bus.partitions)
+async def _apply_what_is_stuck(link: Link, partitions: Collection[int]) -> None:
+    patience = _PATIENCE_SECONDS
     while True:
         before = await read_extents(link.bus, partitions)
-        await anyio.sleep(_PATIENCE_SECONDS)
+        await anyio.sleep(patience)
         after = await read_extents(link.bus, partitions)
         stuck = [p for p in partitions if after[p].applied == before[p].applied < before[p].last]
-        # A consumer that wakes takes its partitions back.
-        with suppress(LeaseLost):
+        try:
             if stuck:
                 job = SessionJob(link)
                 await job.take(stuck)
                 while await job.work():
                     pass
+        except LeaseLost:
+            # The consumer was only slow. It needs more time, or each would keep fencing the other.
+            patience *= 2

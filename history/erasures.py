@@ -55,6 +55,10 @@ def _erasures(rows: Iterable[Any]) -> list[Erasure]:
     ]
 
 
+def count_erased(transaction: Transaction, erasure: Erasure, sessions: int, events: int) -> None:
+    transaction.run("count_erased", id=erasure.id, sessions=sessions, events=events)
+
+
 def mark_out_of_redis(transaction: Transaction, erasure: Erasure) -> None:
     transaction.run("erasure_out_of_redis", id=erasure.id)
 
@@ -76,10 +80,7 @@ def remove_user(transaction: Transaction, erasure: Erasure) -> Erasure:
     if erasure.stage != "requested" or not all(deleted for _, deleted in sessions):
         return erasure
     transaction.run("fence_partition", partition=partition)
-    records = 0
     for session_id, _ in sessions:
-        [(count,)] = transaction.run("count_session_records", id=session_id)
-        records += count
         for query in ("erase_records", "delete_runs", "forget_backlogs", "purge_session"):
             transaction.run(query, id=session_id)
     # The rows with no user are the app's.
@@ -87,9 +88,8 @@ def remove_user(transaction: Transaction, erasure: Erasure) -> Erasure:
         transaction.run("erase_state", **owner)
         forget_shared_writes(transaction, **owner)
     _erase_dead_letters(transaction, erasure)
-    counts = {"sessions": len(sessions), "records": records}
     position = read_ends(transaction)[partition]
-    transaction.run("erasure_out_of_history", id=erasure.id, position=position, **counts)
+    transaction.run("erasure_out_of_history", id=erasure.id, position=position)
     return read_erasure(transaction, erasure.id)
 
 

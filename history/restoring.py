@@ -32,6 +32,7 @@ def inherit(transaction: Transaction, legacy: Legacy) -> None:
         # With no such user in the backup, the erasure is only put on record.
         user = next((user for user in users if erasure.is_of(erasure.app, user)), "")
         erasures.add_erasure(transaction, erasure, user)
+        erasures.count_erased(transaction, erasure, erasure.sessions, erasure.events)
         transaction.run("mark_user_deleted", app=erasure.app, user=user)
         erasures.remove_user(transaction, erasure)
         erasures.mark_out_of_redis(transaction, erasure)

@@ -29,7 +29,8 @@ class Erasure(msgspec.Struct, frozen=True):
     position: int = 0
     """The user's records up to this position of the partition are the erased ones."""
     sessions: int = 0
-    records: int = 0
+    events: int = 0
+    """With `sessions`: what the user had that was not deleted already."""
     audited: bool = False
     remains: tuple[str, ...] = ()
     """Where the servers may still hold erased bytes that only their operator can remove."""

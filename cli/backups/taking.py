@@ -31,7 +31,8 @@ async def take_backup(settings: Settings, target: Path) -> Manifest:
     taken_at = Timestamp.now().text
     async with Log(settings) as log:
         link = (await log.connections.client()).link
-        await standing_in(link, wait_until_applied(link.bus, range(link.bus.partitions)))
+        partitions = range(link.bus.partitions)
+        await standing_in(link, partitions, wait_until_applied(link.bus, partitions))
         deployment = await read_deployment(link.history)
     assert deployment, "A client has opened this history."
     target.parent.mkdir(parents=True, exist_ok=True)

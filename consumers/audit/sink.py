@@ -127,10 +127,10 @@ class _AuditSink:
 
     async def note_restore(self) -> None:
         await self._read_files()
-        positions = await self._history.read(read_positions)
-        await self._resume(positions.get(AUDIT_CONSUMER, {}))
+        await self._resume({})
+        stored = (await self._history.read(read_positions)).get(AUDIT_CONSUMER, {})
         ends = await self._history.read(read_ends)
-        await self._run(lambda: self._writer.note_restore(ends))
+        await self._run(lambda: self._writer.note_restore(stored, ends))
 
     async def _read_files(self) -> None:
         if not (deployment := await read_deployment(self._history)):

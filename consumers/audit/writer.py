@@ -98,9 +98,13 @@ class Writer:
         lines.erase()
         self._size = self._path.stat().st_size
 
-    def note_restore(self, ends: Mapping[int, int]) -> None:
-        """Say in the chain that history has gone back to these positions, and go on from them."""
-        positions = [min(position, ends[each]) for each, position in self.positions.items()]
+    def note_restore(self, stored: Mapping[int, int], ends: Mapping[int, int]) -> None:
+        """Say in the chain that history is another, and go on from the records that both have."""
+        # A backup is ahead of the chain if an older one was restored since it was made.
+        positions = [
+            max(stored.get(each, 0), min(position, ends[each]))
+            for each, position in self.positions.items()
+        ]
         self._add_note(Restore(Timestamp.now().text, positions))
         self._chain.positions = positions
 

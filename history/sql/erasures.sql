@@ -16,10 +16,12 @@ SELECT * FROM turnlog_erasures WHERE stage <> 'done' ORDER BY requested_at
 -- name: unaudited_erasures
 SELECT * FROM turnlog_erasures WHERE audited = 0 AND stage <> 'requested' ORDER BY requested_at
 
--- name: erasure_out_of_history
-UPDATE turnlog_erasures
-SET stage = 'out of history', position = :position, sessions = :sessions, records = :records
+-- name: count_erased
+UPDATE turnlog_erasures SET sessions = sessions + :sessions, events = events + :events
 WHERE id = :id
+
+-- name: erasure_out_of_history
+UPDATE turnlog_erasures SET stage = 'out of history', position = :position WHERE id = :id
 
 -- name: erasure_out_of_redis
 UPDATE turnlog_erasures SET stage = 'out of redis', user_id = ''
@@ -38,9 +40,6 @@ UPDATE turnlog_positions SET fence = fence + 1 WHERE partition = :partition
 -- name: user_sessions
 SELECT id, deleted FROM turnlog_sessions
 WHERE id > :first AND id < :end AND app = :app AND user_id = :user
-
--- name: count_session_records
-SELECT count(*) FROM turnlog_records WHERE session_id = :id
 
 -- name: erase_records
 DELETE FROM turnlog_records WHERE session_id = :id

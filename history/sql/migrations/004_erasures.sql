@@ -9,7 +9,7 @@ CREATE TABLE turnlog_erasures (
     stage $text NOT NULL DEFAULT 'requested',
     position BIGINT NOT NULL DEFAULT 0,
     sessions BIGINT NOT NULL DEFAULT 0,
-    records BIGINT NOT NULL DEFAULT 0,
+    events BIGINT NOT NULL DEFAULT 0,
     audited INTEGER NOT NULL DEFAULT 0,
     remains $text NOT NULL DEFAULT ''
 );
