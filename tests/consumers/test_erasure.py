@@ -36,10 +36,15 @@ IMPERSONAL = {
 }
 
 
+@pytest.fixture
+def partitions():
+    """One, so that the users share stream entries."""
+    return 1
+
+
 @pytest.fixture(autouse=True)
-def one_partition(monkeypatch):
-    """So that the users share stream entries and pages."""
-    monkeypatch.setenv("TURNLOG_PARTITIONS", "1")
+def with_partitions(monkeypatch, partitions):
+    monkeypatch.setenv("TURNLOG_PARTITIONS", str(partitions))
 
 
 @pytest.fixture
@@ -125,14 +130,16 @@ async def test_no_table_key_or_file_keeps_the_user_and_others_are_whole(deployme
 
 
 @pytest.mark.on(history="sqlite")
+@pytest.mark.parametrize("partitions", [4])
 async def test_no_page_keeps_a_copy_of_rows_that_were_moved(deployment, log):
-    chance, carl = random.Random(3), SessionKey("shop", "carl", "s1")
-    words = {ANN: MARK, BOB: "bob-bob-", carl: "carl-car"}
+    chance, others = random.Random(3), [SessionKey("shop", f"user{n}", "s1") for n in range(8)]
+    words = {ANN: MARK} | dict.fromkeys(others, "harmless")
     await asyncio.gather(*map(log.create, words))
-    for key in chance.choices(list(words), k=500):
-        await log.append(key, say(words[key] * chance.randrange(5, 100)))
-    await log.delete(carl)
-    await eventually(lambda: "turnlog_records" not in tables_with(deployment, "carl"))
+    for _ in range(20):
+        keys = chance.choices([ANN, ANN, *others], k=100)
+        await asyncio.gather(*(log.append(k, say(words[k] * chance.randrange(99))) for k in keys))
+    await asyncio.gather(*map(log.delete, others[:5]))
+    await eventually(lambda: len(deployment.sql("SELECT id FROM turnlog_sessions")) == 4)
     await erase(log, "shop", USER)
     assert files_with(deployment.directory, MARK) == set()
 
