@@ -5,6 +5,7 @@ may put each transaction on another connection.
 """
 
 import asyncio
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ import psycopg
 from psycopg import sql
 
 from ..schema import Unavailable
+from ..schema.head import PAGE_BYTES
 from ..schema.urls import without_secrets
 from . import postgres_sql
 from .database import QUERIES, check_format
@@ -81,8 +83,8 @@ class PostgresTransaction:
     def run_rows(self, query: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
         found = []
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            some = rows[start : start + _ROWS_A_STATEMENT]
-            found += self._fetch(*postgres_sql.bulk_statement(query, some))
+            columns = list(map(list, zip(*rows[start : start + _ROWS_A_STATEMENT], strict=True)))
+            found += self._fetch(postgres_sql.bulk_statement(query, len(columns)), columns)
         return found
 
     def run_script(self, script: str) -> None:
@@ -97,9 +99,11 @@ class PostgresTransaction:
 
     def load(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._unhurried():
-            with self._cursor.copy(_on("COPY {} FROM STDIN", table)) as copy:
-                for row in rows:
-                    copy.write_row(row)
+            # libpq would buffer all of one long COPY that the server is slow to take.
+            for page in _pages(rows):
+                with self._cursor.copy(_on("COPY {} FROM STDIN", table)) as copy:
+                    for row in page:
+                        copy.write_row(row)
             self._cursor.execute(_on("ANALYZE {}", table))
 
     def scan(self, table: str) -> Iterator[Any]:
@@ -244,6 +248,17 @@ class PostgresDatabase:
         with suppress(IndexError):
             while True:
                 self._idle.pop()[1].close()
+
+
+def _pages(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+    page, size = [], 0
+    for row in rows:
+        page.append(row)
+        size += sum(map(sys.getsizeof, row))
+        if size >= PAGE_BYTES:
+            yield page
+            page, size = [], 0
+    yield page
 
 
 def _on(statement: LiteralString, table: str) -> sql.Composed:

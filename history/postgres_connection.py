@@ -7,14 +7,13 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.adapt import AdaptersMap, Dumper
+from psycopg.adapt import AdaptersMap
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import Format
-from psycopg.types.numeric import Int8Dumper
+from psycopg.types.array import ListBinaryDumper
+from psycopg.types.numeric import Int8BinaryDumper
 
 from ..schema import InvalidInput, Misconfigured, TurnlogError, Unavailable
 from ..schema.urls import without_secrets
-from .postgres_sql import Array
 
 REPLY_SECONDS = 35.0
 """For a server that is frozen. One that works ends a statement sooner by itself."""
@@ -66,17 +65,11 @@ class Connection(psycopg.Connection[Any]):
             raise NoReply(f"it did not answer in {REPLY_SECONDS:g} seconds") from error
 
 
-class _ArrayDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, obj: Array) -> bytes:
-        return obj.data
-
-
 _ADAPTERS = AdaptersMap(psycopg.adapters)
-_ADAPTERS.register_dumper(Array, _ArrayDumper)
+# In binary an array carries its type, and needs no escaping.
+_ADAPTERS.register_dumper(list, ListBinaryDumper)
 # psycopg would send small numbers as smallint, whose sums overflow.
-_ADAPTERS.register_dumper(int, Int8Dumper)
+_ADAPTERS.register_dumper(int, Int8BinaryDumper)
 
 
 def parse_url(url: str) -> dict[str, Any]:

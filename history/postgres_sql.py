@@ -1,11 +1,8 @@
 """The shared SQL, put in the form that PostgreSQL takes."""
 
 import re
-import struct
-from collections.abc import Sequence
 from functools import cache
 from string import Template
-from typing import Any
 
 from ..schema.head import PAGE_BYTES
 from .database import QUERIES
@@ -20,13 +17,6 @@ SELECT * FROM (
     SELECT *, sum(length(data)) OVER (ROWS UNBOUNDED PRECEDING) - length(data) AS bytes_before
     FROM ({{}}) AS found
 ) AS page WHERE bytes_before < {PAGE_BYTES}"""
-
-_INT8, _BYTEA, _TEXT = 20, 17, 25
-_TYPE_NAMES = {_INT8: "bigint", _BYTEA: "bytea", _TEXT: "text"}
-_ARRAY_HEADER = struct.Struct("!5i").pack
-_SIZE = struct.Struct("!i").pack
-_SIZED_INT8 = struct.Struct("!iq").pack
-_NULL = _SIZE(-1)
 
 
 def script(text: str) -> str:
@@ -54,34 +44,12 @@ def statement(query: str) -> tuple[str, list[str], bool]:
     return _PAGE.format(text) if paged else text, names, paged
 
 
-def bulk_statement(query: str, rows: Sequence[Sequence[Any]]) -> tuple[str, list["Array"]]:
-    """A query that takes `$rows`, with one array for each of their columns."""
-    arrays = [Array(column) for column in zip(*rows, strict=True)]
-    return _with_arrays(query, tuple(array.type for array in arrays)), arrays
-
-
-class Array:
-    """A column in PostgreSQL's binary format. psycopg's own lists are slower to send."""
-
-    def __init__(self, values: Sequence[Any]) -> None:
-        sample = next((each for each in values if each is not None), "")
-        if isinstance(sample, int):
-            self.type = _INT8
-            items = [_NULL if each is None else _SIZED_INT8(8, each) for each in values]
-        else:
-            self.type = _TEXT if isinstance(sample, str) else _BYTEA
-            if self.type == _TEXT:
-                values = [None if each is None else each.encode() for each in values]
-            items = [_NULL if each is None else _SIZE(len(each)) + each for each in values]
-        header = _ARRAY_HEADER(1, None in values, self.type, len(values), 1)
-        self.data = b"".join([header, *items])
-
-
 @cache
-def _with_arrays(query: str, types: tuple[int, ...]) -> str:
-    arrays = ", ".join(f"${n}::{_TYPE_NAMES[each]}[]" for n, each in enumerate(types, 1))
-    columns = ", ".join(f"column{n}" for n in range(1, len(types) + 1))
-    rows = f"SELECT * FROM unnest({arrays}) AS given ({columns})"
+def bulk_statement(query: str, columns: int) -> str:
+    """A query that takes `$rows`, with one array for each of their columns."""
+    arrays = ", ".join(f"${n + 1}" for n in range(columns))
+    names = ", ".join(f"column{n + 1}" for n in range(columns))
+    rows = f"SELECT * FROM unnest({arrays}) AS given ({names})"
     return re.sub(r"VALUES\s+\$rows", rows, _plain(query))
 
 
