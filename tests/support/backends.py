@@ -21,7 +21,7 @@ BUSES = {
     **{build: partial(RedisServer, build=build) for build in OTHER_BUILDS},
     **{f"{build}-cluster": partial(RedisCluster, build=build) for build in OTHER_BUILDS},
 }
-CONTRACT_BUSES = ["standalone"]
+CONTRACT_BUSES = ["standalone", "sentinel", "cluster", *OTHER_BUILDS]
 
 
 class Backend(NamedTuple):
@@ -36,7 +36,9 @@ class Backend(NamedTuple):
 def backends_of(test):
     """Each kind once, beside the first kind of the other server."""
     history, *other_histories = _kinds(test, "history", HISTORIES)
-    bus, *other_buses = _kinds(test, "bus", CONTRACT_BUSES)
+    # Under Sentinel and on a Cluster, no append returns without the session consumer of `log`.
+    buses = CONTRACT_BUSES if "log" in test.fixturenames else CONTRACT_BUSES[:1]
+    bus, *other_buses = _kinds(test, "bus", buses)
     return [
         Backend(history, bus),
         *(Backend(each, bus) for each in other_histories),

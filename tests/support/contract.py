@@ -24,6 +24,8 @@ CONTRACT = {
     "consumers/test_session_consumer.py": [
         "test_a_deleted_sessions_rows_go_and_its_shared_state_stays"
     ],
+    "consumers/test_own_consumer.py": ["test_filters_choose_the_same_records_live_and_by_hand"],
+    "producers/test_worker.py": ["test_a_driver_of_ones_own_gets_runs_and_is_closed"],
     "sessions/test_fork.py": ["test_a_long_fork_whose_writer_is_killed_is_not_there"],
     "sessions/test_rebuild.py": ["test_each_kind_of_damage_is_reported_and_then_repaired"],
     "sessions/test_replay.py": ["test_a_replay_selects_from_history_and_from_what_it_lacks"],
