@@ -80,6 +80,8 @@ async def _page(call: Call, *parent: str) -> Response:
         async for name, info in found:
             if len(entries) == limit:
                 return json_response(DirectoryPage(entries, more=True))
-            details = (info.seq, info.updated) if len(parent) == 2 else ()
-            entries.append(DirectoryEntry(name, *details))
+            entry = DirectoryEntry(name)
+            if len(parent) == 2:
+                entry.seq, entry.updated = info.seq, info.updated
+            entries.append(entry)
     return json_response(DirectoryPage(entries, more=False))

@@ -24,6 +24,7 @@ export class CallTracker {
       call,
       frame,
       longRunning: slow.includes(call.call_id || call.name),
+      closed: false,
     }));
     const exchanges = new Map(begun.map((exchange) => [exchange.call, exchange]));
     if (begun.length) this.#exchanges = [...this.#exchanges.slice(-REMEMBERED), ...begun.reverse()];
