@@ -85,7 +85,7 @@ def _network_address(kind: str, parts: re.Match[str]) -> Address:
     service, database = "", (parts["path"] or "").strip("/")
     if kind == "sentinel":
         service, _, database = database.partition("/")
-    hosts = [
+    hosts: list[Options] = [
         {"port": 26379 if service else 6379}
         | {**parse_url(f"{scheme}://{login}{host}/{int(database or 0)}{query}"), **_FIXED_OPTIONS}
         for host in parts["hosts"].split(",")

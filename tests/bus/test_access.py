@@ -17,6 +17,7 @@ from support.topologies import SERVICE
 from support.waiting import eventually
 from turnlog.bus.address import parse_address
 from turnlog.bus.permissions import CALLS
+from turnlog.consumers.retention import erase
 from turnlog.schema import InvalidInput, Misconfigured, TurnlogError
 from turnlog.schema.urls import without_secrets
 from turnlog.sessions import connect
@@ -123,6 +124,8 @@ async def test_the_user_on_the_page_can_do_everything(deployment):
             f"{logged_in(redis.url)}/2?sentinel_username=turnlog&sentinel_password={SECRET}"
         )
     await use(deployment)
+    async with deployment.connect() as log:
+        assert (await erase(log, KEY.app, KEY.user)).pending == []
     denied = {entry["object"] for node in nodes for entry in node.client.acl_log()}
     assert denied <= {"client|setinfo"}
 

@@ -74,8 +74,29 @@ def docker_answers():
     return False
 
 
-class RedisServer:
-    """A Redis whose `url` stays the same across restarts. As a context manager, it runs.
+class Restartable:
+    """For what has `start`, `kill`, `wipe` and `close`. As a context manager, it runs."""
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def restart(self, empty=False):
+        """Kill it and start it again, with or without its data."""
+        self.kill()
+        if empty:
+            self.wipe()
+        self.start()
+
+
+class RedisServer(Restartable):
+    """A Redis whose `url` stays the same across restarts.
 
     With `fsync` every write is on disk before its reply; without, nothing is kept. `args` are
     more options for `redis-server`. It runs in a container where Docker answers. Pass `local`
@@ -97,16 +118,6 @@ class RedisServer:
             self._server = _Process([*program, "--bind", HOST, *options], self.directory)
         else:
             self._server = _Container(options, self.port)
-
-    def __enter__(self):
-        with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self.start()
-            on_failure.pop_all()
-        return self
-
-    def __exit__(self, *_):
-        self.close()
 
     @property
     def running(self):
@@ -135,13 +146,6 @@ class RedisServer:
         """Remove its data. It must be down."""
         assert not self.running, "Kill or stop the server before wiping it."
         self._server.wipe()
-
-    def restart(self, empty=False):
-        """Kill it and start it again, with or without its data."""
-        self.kill()
-        if empty:
-            self.wipe()
-        self.start()
 
     def pause(self):
         """Freeze it: connections stay open and get no answer."""

@@ -4,14 +4,14 @@ Their processes must reach one another on loopback, so they never run in contain
 """
 
 import secrets
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from support.servers import HOST, RedisServer, free_port
+from support.servers import HOST, RedisServer, Restartable, free_port
 from support.waiting import wait_until
 from turnlog.bus.keys import partition_keys
 
@@ -22,7 +22,7 @@ DOWN_AFTER_MS = 5000
 _REPLICATION = ("--repl-diskless-sync-delay", 0, "--repl-diskless-load", "swapdb")
 
 
-class _Topology:
+class _Topology(Restartable):
     """`nodes` hold the data, and `kill`, `pause`, `restart` and the like apply to all of them.
 
     Each is a `RedisServer`, so a fault can be dealt to one: `master_of(partition).kill()`. A master
@@ -30,16 +30,6 @@ class _Topology:
     """
 
     nodes: list[RedisServer]
-
-    def __enter__(self):
-        with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self.start()
-            on_failure.pop_all()
-        return self
-
-    def __exit__(self, *_):
-        self.close()
 
     @property
     def running(self):
@@ -66,12 +56,6 @@ class _Topology:
     def wipe(self):
         for node in self.nodes:
             node.wipe()
-
-    def restart(self, empty=False):
-        self.kill()
-        if empty:
-            self.wipe()
-        self.start()
 
     def pause(self):
         for node in self.nodes:
