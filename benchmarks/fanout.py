@@ -5,6 +5,8 @@ import json
 import resource
 from dataclasses import replace
 
+from redis.asyncio import Redis
+
 from turnlog.bus.node import MAX_CONNECTIONS
 
 from . import workload
@@ -56,6 +58,11 @@ async def _rates():
     ]
 
 
+async def _redis_clients(stage):
+    async with Redis.from_url(stage.bus) as redis:
+        return (await redis.info("clients"))["connected_clients"]
+
+
 async def _idle_viewers():
     keys, events = workload.keys(IDLE_VIEWERS, "idle"), workload.events(PAST_EVENTS)
 
@@ -67,17 +74,16 @@ async def _idle_viewers():
         for first in range(0, len(keys), 500):
             await asyncio.gather(*map(talk, keys[first : first + 500]))
         await drained(log)
+        before = await _redis_clients(stage)
         async with watching(gateway, SSE, keys):
             await asyncio.sleep(2)
             memory = gateway.process.memory_info().rss / MB
-            redis = (await log.connections.client()).link.bus.server
-            clients = len((await redis.command("CLIENT", "LIST")).splitlines())
+            added = await _redis_clients(stage) - before
     work = f"{IDLE_VIEWERS:,} idle SSE viewers, each of its own session of {PAST_EVENTS} events"
-    # The gateway, the session consumer and this process each have a pool.
-    pools = 3 * MAX_CONNECTIONS
+    most = MAX_CONNECTIONS + 1  # The pool, and the one blocked read.
     return [
         Row(f"{work}: memory", f"{memory:.0f} MB", "", memory, " MB", at_most=400),
-        Row(f"{work}: all of Redis's clients", str(clients), "", clients, "", at_most=pools),
+        Row(f"{work}: Redis connections added", str(added), "", added, "", at_most=most),
     ]
 
 

@@ -1,12 +1,13 @@
 """Many sessions on one WebSocket."""
 
 import asyncio
+import logging
 
 import anyio
 from msgspec.structs import replace
 
 from support.events import ask, chunk, say
-from support.gateway import token_for
+from support.gateway import API_KEY, token_for
 from support.waiting import eventually
 from turnlog.consumers.ui import connection, server, websocket
 
@@ -109,6 +110,24 @@ async def test_subscriptions_are_limited_and_a_deleted_session_frees_its_place(
         assert (await socket.frame())["kind"] == "deleted"
         await socket.send("subscribe", other)
         assert (await socket.frame())["kind"] == "subscribed"
+
+
+async def test_a_broken_handshake_is_refused_and_its_credential_is_not_logged(gateway, caplog):
+    caplog.set_level(logging.DEBUG)
+    path = f"/v1/socket?key={API_KEY}"
+    for request in [
+        ("GET", path, *UPGRADE[:2]),
+        ("GET", path, *UPGRADE, "Content-Length: 0"),
+        ("GET", path + "&" * 9000, *UPGRADE),
+        ("GET", f"{path}&é", *UPGRADE),
+        ("GET", f"/v1/nowhere?key={API_KEY}", *UPGRADE),
+        ("POST", path, *UPGRADE),
+    ]:
+        async with gateway.raw(*request) as client:
+            with anyio.fail_after(20):
+                assert (await client.receive()).startswith(b"HTTP/1.1 4"), request[0::2]
+    assert API_KEY not in caplog.text
+    assert "Traceback" not in caplog.text
 
 
 async def test_a_long_message_is_refused_by_its_stated_length(gateway):
