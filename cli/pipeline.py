@@ -58,8 +58,9 @@ async def run_pipeline(
                 task_status = anyio.TASK_STATUS_IGNORED
                 serve = partial(_serve, gateway, urlsplit(url).port or port, False)
 
-        async with running(run) as url:
-            yield Pipeline(log, url, key)
+        # The parts' connections close for a restore. The block has its own, which outlast one.
+        async with running(run) as url, Log(settings) as lasting:
+            yield Pipeline(lasting, url, key)
 
 
 @asynccontextmanager

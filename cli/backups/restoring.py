@@ -15,8 +15,9 @@ from pathlib import Path
 import anyio
 
 from ...consumers.audit import latest_checkpoint, verify
-from ...consumers.audit.copying import copy_audit
+from ...consumers.audit.copying import copy_audit, remove_audit
 from ...consumers.audit.disk import replace_synced, sync
+from ...consumers.audit.files import CHECKPOINT
 from ...consumers.audit.sink import note_restore
 from ...history.database import Database
 from ...history.migrations import migrate, open_database, read_deployment
@@ -181,7 +182,7 @@ async def _apply(settings: Settings, backup: Path) -> None:
     await with_progress(
         "Restoring the audit", partial(_restore_audit, settings, backup, deployment)
     )
-    if settings.audit.exists():
+    if (settings.audit / CHECKPOINT).exists():
         async with _opened(target) as history:
             await note_restore(history, settings)
 
@@ -207,7 +208,8 @@ def _restore_audit(
         if report.deployment == deployment and all(p.cause == "lost" for p in report.problems):
             _restore_key(settings, backup, replace=False)
             return
-    _remove(settings.audit)
+    if settings.audit.exists():
+        remove_audit(settings.audit)
     _restore_key(settings, backup, replace=True)
     if (backup / AUDIT).exists():
         copy_audit(backup / AUDIT, settings.audit)

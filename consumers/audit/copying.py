@@ -1,4 +1,4 @@
-"""Copying an audit that a sink is writing."""
+"""Copying an audit that a sink is writing. Every call here blocks."""
 
 import shutil
 from pathlib import Path
@@ -7,9 +7,10 @@ from .files import ACKNOWLEDGEMENTS, CHECKPOINT, list_files
 
 
 def copy_audit(source: Path, target: Path) -> None:
-    """Make a copy that verifies as the audit did at some moment of this call. Blocks."""
+    """Put in `target` a copy that verifies as the audit did at some moment of this call."""
     while True:
-        target.mkdir(mode=0o700)
+        target.mkdir(mode=0o700, exist_ok=True)
+        remove_audit(target)
         before = _identities(source)
         for name in (CHECKPOINT, ACKNOWLEDGEMENTS):
             if (source / name).exists():
@@ -20,7 +21,12 @@ def copy_audit(source: Path, target: Path) -> None:
             # An erasure replaces files, and the checkpoint that was copied does not cover it.
             if before.items() <= _identities(source).items():
                 return
-        shutil.rmtree(target)
+
+
+def remove_audit(folder: Path) -> None:
+    """Remove an audit's files. The folder may be a link or a mount, or hold others."""
+    for path in (*list_files(folder), folder / CHECKPOINT, folder / ACKNOWLEDGEMENTS):
+        path.unlink(missing_ok=True)
 
 
 def _identities(folder: Path) -> dict[Path, int]:

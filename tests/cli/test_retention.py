@@ -214,6 +214,7 @@ async def test_up_finishes_a_restore_that_died_halfway_over_damaged_files(
 
     (data / "history.db").write_bytes(os.urandom(10_000))
     (data / "audit/00000001.jsonl").write_text("damaged\n")
+    (data / "audit/notes.txt").touch()
     monkeypatch.setattr(restoring, "_restore_audit", die)
     with pytest.raises(KeyError):
         await restoring.restore_backup(Settings(directory=data), saved, replace=True)
@@ -222,6 +223,7 @@ async def test_up_finishes_a_restore_that_died_halfway_over_damaged_files(
     async with connect(directory=data) as log:
         assert [each.key for each in await log.list()] == [ANN]
     assert verify(data / "audit").ok
+    assert (data / "audit/notes.txt").exists()
     assert [path.name for path in data.glob("restore.*")] == ["restore.lock"]
 
 
