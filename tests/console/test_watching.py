@@ -97,6 +97,23 @@ async def test_an_answer_and_an_unsent_message_outlast_their_gateway(console, ou
     assert [run.message.text for run in await log.open_runs(key)] == ["Anyone there?"]
 
 
+async def test_a_hidden_tab_gives_up_its_connection_and_catches_up_when_shown(console, log, key):
+    answer = console.page.locator(".answer .streaming")
+    # A headless tab is never hidden, so the page is only told that it is.
+    hide = """(hidden) => {
+      Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    await log.append(key, chunk("Hel"))
+    await console.open(key)
+    await expect(answer).to_have_text("Hel")
+    async with console.page.expect_event("requestfailed", lambda each: "/stream" in each.url):
+        await console.page.evaluate(hide, True)
+    await log.append(key, chunk("lo"))
+    await console.page.evaluate(hide, False)
+    await expect(answer).to_have_text("Hello")
+
+
 async def test_a_session_made_again_unseen_is_shown_afresh_and_so_is_its_end(
     console, outage, log, key
 ):

@@ -5,12 +5,13 @@ from contextlib import aclosing
 import msgspec
 from starlette.responses import Response
 
-from ....schema import SessionKey, Timestamp
+from ....schema import Timestamp
 from ....sessions.directory import browse, recent_sessions
 from ..call import Call
 from ..inputs import PAGE_SIZE, session_id
 from ..responses import json_response
 from ..routing import Routes
+from ..sessions import SessionSummary
 
 routes = Routes()
 
@@ -33,12 +34,6 @@ class DirectoryEntry(msgspec.Struct, omit_defaults=True):
 class DirectoryPage(msgspec.Struct):
     entries: list[DirectoryEntry]
     more: bool
-
-
-class RecentSession(msgspec.Struct):
-    key: SessionKey
-    seq: int
-    updated: Timestamp
 
 
 @routes.add("GET", "/v1/console/apps", needs="key", query=_SEARCH, answer=DirectoryPage)
@@ -65,11 +60,11 @@ async def find_sessions(call: Call) -> Response:
     return await _page(call, call.ids["app"], call.ids["user"])
 
 
-@routes.add("GET", "/v1/console/recent", needs="key", answer=list[RecentSession])
+@routes.add("GET", "/v1/console/recent", needs="key", answer=list[SessionSummary])
 async def list_recent_sessions(call: Call) -> Response:
     """List some of the sessions that were written to last."""
     found = await recent_sessions(call.log, _RECENT_SESSIONS)
-    return json_response([RecentSession(each.key, each.seq, each.updated) for each in found])
+    return json_response([SessionSummary(each.key, each.seq, each.updated) for each in found])
 
 
 async def _page(call: Call, *parent: str) -> Response:

@@ -27,6 +27,10 @@ export class Monitor extends EventTarget {
     const { healthy, status, unserved_apps: unserved } = this.latest;
     if (!healthy) return { tone: "bad", text: "No session consumer is working" };
     if (Object.keys(status.stalls).length) return { tone: "warn", text: "A consumer is stalled" };
+    const stopped = Object.keys(status.lag).find(
+      (name) => status.lag[name] && !status.workers[name],
+    );
+    if (stopped) return { tone: "warn", text: "A consumer is behind and not running" };
     if (unserved.length) return { tone: "warn", text: "Runs wait for a worker" };
     if (status.dead_letters) return { tone: "warn", text: "There are dead letters" };
     return { tone: "good", text: "Healthy" };
