@@ -132,9 +132,9 @@ async def backup(
     folder: Annotated[Path, typer.Argument(help="A new folder, outside the data folder.")],
 ) -> None:
     """Copy a running deployment: all that was acknowledged, and the audit with its key."""
-    from .backups.taking import take_backup
+    from .backups import take_backup
 
-    manifest = await take_backup(options.settings, folder := folder.expanduser().resolve())
+    manifest = await take_backup(options.settings, folder)
     if options.json:
         print_json({"backup": str(folder), "taken_at": manifest.taken_at})
     else:
@@ -152,7 +152,7 @@ async def restore(
     from .backups.manifest import read_manifest
     from .backups.restoring import holds_data, restore_backup
 
-    settings, manifest = options.settings, read_manifest(folder := folder.expanduser().resolve())
+    settings, manifest = options.settings, read_manifest(folder.expanduser())
     if holds_data(settings) and not yes:
         await _confirm(
             f"This replaces the data in {settings.directory} with that of {manifest.taken_at}."

@@ -6,6 +6,7 @@ Whoever holds the data folder applies it: `turnlog up`, with its parts stopped, 
 itself. One that was left `applying` by a crash is applied again before Redis next starts.
 """
 
+import os
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -55,9 +56,12 @@ def holds_data(settings: Settings) -> bool:
     return any(path.exists() for path in places)
 
 
-async def restore_backup(settings: Settings, backup: Path, *, replace: bool) -> Manifest:
+async def restore_backup(
+    settings: Settings, source: str | os.PathLike[str], *, replace: bool = False
+) -> Manifest:
     """Check a backup, and put it in the data folder: in place of any data only with `replace`."""
-    folder, manifest = settings.directory, read_manifest(backup)
+    folder, backup = settings.directory, Path(source).expanduser()
+    manifest = read_manifest(backup)
     history_to_replace(settings)
     prepare_folder(folder, settings.socket)
     with (folder / _LOCK).open("ab") as lock:
@@ -67,7 +71,9 @@ async def restore_backup(settings: Settings, backup: Path, *, replace: bool) -> 
             _withdraw(folder)
             await _stage(backup, manifest, folder / _COPYING)
             if holds_data(settings) and not replace:
-                raise InvalidInput(f"{folder} holds data now. Pass --yes to replace it.")
+                raise InvalidInput(
+                    f"{folder} holds data. To replace it pass --yes, or `replace=True`."
+                )
             await _have_applied(settings, replace)
         finally:
             _withdraw(folder)

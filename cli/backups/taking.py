@@ -1,5 +1,6 @@
 """Taking a backup. Redis's files are not in it: history is first given all that they hold."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,8 +18,9 @@ from ..blocking import with_progress
 from .manifest import AUDIT, AUDIT_KEY, HISTORY, Manifest, seal
 
 
-async def take_backup(settings: Settings, target: Path) -> Manifest:
-    """Make the folder `target`, whole or not at all, while appends go on."""
+async def take_backup(settings: Settings, folder: str | os.PathLike[str]) -> Manifest:
+    """Make a new folder with a backup, whole or not at all, while appends go on."""
+    target = Path(folder).expanduser().resolve()
     if not (history := sqlite_file(settings.history)):
         raise InvalidInput("`backup` copies a SQLite history. Back PostgreSQL up with pg_dump.")
     if target.exists():
