@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 import os
-import random
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, Self, get_args
 
 import anyio
@@ -19,10 +16,8 @@ from ..history.reads import read_dead_letters
 from ..history.rebuilding import Difference
 from ..history.writes import DeadLetter
 from ..schema import (
-    Conflict,
     Content,
     Event,
-    EventActions,
     ForkPoint,
     InvalidInput,
     Origin,
@@ -42,15 +37,15 @@ from .following import Feed, Follower, Watcher
 from .handle import Session
 from .hub import Inbox
 from .lifecycle import begin_session, delete_session
-from .reader import KEYS_A_PAGE, Vanished
+from .loading import load
+from .reader import KEYS_A_PAGE
 from .rebuilding import Rebuilt, rebuild
 from .replaying import Replay
 from .reporting import Progress, no_progress
 from .settings import DEFAULT_TIMEOUT, Settings
 from .status import Status, read_status
 from .travel import At, Time
-
-_LONGEST_UPDATE_PAUSE = 0.05
+from .updating import Change, update
 
 
 class SessionInfo(msgspec.Struct, frozen=True):
@@ -137,7 +132,7 @@ class Log:
     async def update(
         self,
         key: SessionKey,
-        change: Callable[[dict[str, Any]], dict[str, Any] | None],
+        change: Change,
         *,
         author: str = "system",
     ) -> Record | None:
@@ -146,31 +141,7 @@ class Log:
         `change` is called again whenever another writer got in between. If it returns nothing,
         nothing is appended.
         """
-        client = await self._client()
-        names = client.link.bus.keys(key)
-        pause = 0.001
-        # The updates of one process take turns instead of defeating each other.
-        async with client.lock(names.user_overlay):
-            deadline = time.monotonic() + self.settings.timeout
-            while True:
-                read = await client.reader.session(key, with_state=True)
-                if not (delta := change(read.state)):
-                    return None
-                draft = draft_event(Event(author=author, actions=EventActions(state_delta=delta)))
-                guard = Guard(
-                    incarnation=read.head.incarnation,
-                    overlays=(names.session_overlay, names.user_overlay),
-                    since=read.position,
-                    since_epoch=read.epoch,
-                )
-                try:
-                    return (await client.appender.append(key, [draft], guard))[0]
-                except Conflict as conflict:
-                    if time.monotonic() > deadline:
-                        reason = "other writers kept changing the state"
-                        raise Conflict(read.head.seq, conflict.actual, reason) from conflict
-                await asyncio.sleep(random.uniform(0, pause))
-                pause = min(pause * 2, _LONGEST_UPDATE_PAUSE)
+        return await update(await self._client(), key, change, author)
 
     async def get(
         self,
@@ -187,16 +158,8 @@ class Log:
         """
         _check_count("num_recent_events", num_recent_events)
         since = None if after is None else Timestamp.of(after)
-        client, whole = await self._client(), since is None and num_recent_events is None
-        while True:
-            with suppress(Vanished):
-                if at is None:
-                    snapshot, records = await client.reader.session(key, with_state=True), []
-                else:
-                    point = await travel.find_point(client.reader, key, at)
-                    snapshot, records = await travel.read_past(client, point, whole=whole)
-                records = records or await client.reader.window(snapshot, since, num_recent_events)
-                return Session(self.connections, snapshot, records)
+        loaded = await load(await self._client(), key, at, since, num_recent_events)
+        return Session(self.connections, *loaded)
 
     async def blame(self, key: SessionKey, *, at: At | None = None) -> dict[str, Origin]:
         """For each key of the state, now or as of a seq or a time, the record that wrote it."""

@@ -191,22 +191,6 @@ class Reader:
                     if record.event:
                         yield record
 
-    async def window(
-        self, snapshot: Snapshot, since: Timestamp | None, count: int | None
-    ) -> list[Record]:
-        """The records of the events timed at or after `since`, or the last `count` of those."""
-        first = 1
-        if since:
-            first = await self.first_seq_from(snapshot, since)
-        elif count is not None:
-            first = max(1, snapshot.head.seq - count + 1)
-        if first > snapshot.head.seq or count == 0:
-            return []
-        records = [r for r in await self.records(snapshot.key, snapshot.span(first)) if r.event]
-        if since:
-            return [record for record in records if record.timestamp >= since][-(count or 0) :]
-        return records
-
     async def _stored(self, span: Span, size: int) -> list[bytes]:
         return await self._history.read(lambda tx: in_history.read_span(tx, span, size))
 

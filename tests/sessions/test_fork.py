@@ -8,6 +8,7 @@ import pytest
 
 from support.deployment import caught_up
 from support.events import KEY, say, setting
+from turnlog.consumers import erase
 from turnlog.schema import (
     Conflict,
     ForkPoint,
@@ -142,3 +143,10 @@ async def test_a_cancelled_fork_leaves_nothing(log, deployment):
     await assert_absent(log)
     await caught_up(log)
     assert deployment.sql("SELECT session FROM turnlog_sessions WHERE deleted = 0") == [("s1",)]
+
+
+async def test_erasing_a_user_takes_their_unfinished_fork_too(log, deployment):
+    await long_session(log)
+    await anyio.to_thread.run_sync(deployment.python("-c", KILLED_IN_MID_FORK).wait)
+    await erase(log, "shop", "ann")
+    assert deployment.sql("SELECT count(*) FROM turnlog_records WHERE kind = 'event'") == [(0,)]

@@ -1,10 +1,11 @@
 """`rebuild`: the stored state against the fold of the log."""
 
 import anyio
+import pytest
 
 from support.deployment import caught_up
 from support.events import KEY, say, setting
-from turnlog.schema import EventActions, SessionKey
+from turnlog.schema import EventActions, SessionKey, Unavailable
 from turnlog.schema.head import PAGE_RECORDS
 from turnlog.sessions import Difference
 
@@ -66,6 +67,14 @@ async def test_a_log_that_lacks_a_record_is_reported_and_its_state_kept(log, dep
         result = await log.rebuild()
         assert ([each.about for each in result.differences], result.repaired) == (["log"], 0)
         assert (await log.get(KEY, num_recent_events=0)).state == STATE
+
+
+async def test_a_session_that_lacks_its_last_record_fails_to_load(log, deployment):
+    await filled(log)
+    deployment.sql("DELETE FROM turnlog_records WHERE seq = 2")
+    for at in (None, 2):
+        with pytest.raises(Unavailable, match="rebuild --check"):
+            await log.get(KEY, at=at)
 
 
 async def test_a_rebuild_among_writers_finds_only_real_damage_and_loses_no_write(log, deployment):

@@ -1,6 +1,5 @@
 """`get(at=...)` and `blame`."""
 
-import json
 import random
 from contextlib import AsyncExitStack
 
@@ -10,7 +9,7 @@ from support.corpus import adk_files
 from support.deployment import caught_up
 from support.events import KEY, say, setting
 from support.waiting import eventually
-from turnlog.history.shared import forget_shared_writes
+from turnlog.consumers import erase
 from turnlog.producers import import_files
 from turnlog.schema import (
     Conflict,
@@ -192,15 +191,17 @@ async def test_blame_names_the_last_writer_of_each_key(bare_log):
     assert then["n"] == Origin("ann", "s1", 1, first.timestamp, first.event.id, "agent", "i1")
 
 
-async def test_forgetting_a_writer_keeps_only_the_apps_current_values(log, deployment):
+async def test_an_erased_user_leaves_no_past_but_the_apps_current_values(log):
     await log.create(STRANGER, state={"app:motd": "old", "user:name": "Bob"})
+    await log.create(KEY)
     await log.append(STRANGER, setting({"app:motd": "new"}))
+    await log.append(KEY, say("Hi"))
+    await erase(log, "shop", "bob")
     await caught_up(log)
-    history = (await log.connections.client()).link.history
-    await history.write(lambda tx: forget_shared_writes(tx, "shop", "bob"))
-    rows = deployment.sql("SELECT user_id, origin, value FROM turnlog_shared_writes")
-    [(user, origin, value)] = rows
-    assert (user, json.loads(origin)["user"], value) == ("", "", b'"new"')
+    assert await states(log, KEY) == [{}, {"app:motd": "new"}]
+    assert await log.blame(KEY) == {"app:motd": Origin()}
+    assert {record.key async for record in log.replay()} == {KEY}
+    assert (await log.rebuild(check=True)).differences == []
 
 
 @pytest.mark.parametrize("at", [2, 2**70, -1, True, "yesterday", "3", [1], float("nan")])

@@ -1,0 +1,44 @@
+"""An atomic read-modify-write of state."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..bus.appends import Guard
+from ..schema import Conflict, Event, EventActions, Record, SessionKey
+from ..schema.draft import draft_event
+from .client import Client
+
+Change = Callable[[dict[str, Any]], dict[str, Any] | None]
+"""Takes the state, and gives a delta or nothing."""
+
+_LONGEST_PAUSE = 0.05
+
+
+async def update(client: Client, key: SessionKey, change: Change, author: str) -> Record | None:
+    names = client.link.bus.keys(key)
+    pause = 0.001
+    # The updates of one process take turns instead of defeating each other.
+    async with client.lock(names.user_overlay):
+        deadline = time.monotonic() + client.link.settings.timeout
+        while True:
+            read = await client.reader.session(key, with_state=True)
+            if not (delta := change(read.state)):
+                return None
+            draft = draft_event(Event(author=author, actions=EventActions(state_delta=delta)))
+            guard = Guard(
+                incarnation=read.head.incarnation,
+                overlays=(names.session_overlay, names.user_overlay),
+                since=read.position,
+                since_epoch=read.epoch,
+            )
+            try:
+                return (await client.appender.append(key, [draft], guard))[0]
+            except Conflict as conflict:
+                if time.monotonic() > deadline:
+                    reason = "other writers kept changing the state"
+                    raise Conflict(read.head.seq, conflict.actual, reason) from conflict
+            await asyncio.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, _LONGEST_PAUSE)
