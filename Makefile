@@ -7,7 +7,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python
 
-.PHONY: help demo test lint format bench
+.PHONY: help demo test lint format bench chaos
 .DELETE_ON_ERROR:
 
 help:
@@ -16,6 +16,7 @@ help:
 	@echo "make lint     check style, types and import rules"
 	@echo "make format   format the code"
 	@echo "make bench    run the benchmarks"
+	@echo "make chaos    check the promises under load and faults"
 
 demo: $(VENV)/.package
 	$(BIN)/turnlog demo $(ARGS)
@@ -35,6 +36,9 @@ format: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 # The files below are empty stamps, made once their step has succeeded.
 

@@ -1,0 +1,1 @@
+"""What users run on a deployment. Each notes what it was told, for the checker."""
