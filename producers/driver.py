@@ -2,17 +2,18 @@
 
 from typing import Protocol
 
-from ..schema import Run, SessionKey
-from ..sessions import Log
+from ..schema import Run
+from ..sessions import Log, Session
 
 
 class Driver(Protocol):
     """If it also has an async `close()`, the worker awaits that when it stops."""
 
-    async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
+    async def drive(self, log: Log, session: Session, run: Run) -> None:
         """Append the run's message, and then all that the agent yields, until its turn ends.
 
-        Appends go through handles tied to the run (`Session.tie_to_run`), and chunks through
-        `Log.stream`. An exception fails the run, and the driver first appends an error event for
-        it. When cancelled it just stops: the worker closes what was left unfinished.
+        `session` has the state but no events, and is tied to the run. Appends go through it, or
+        through other handles so tied (`Session.tie_to_run`), and chunks through `Log.stream`. An
+        exception fails the run, and the driver first appends an error event for it. When
+        cancelled it just stops: the worker closes what was left unfinished.
         """

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from functools import partial
 
 import anyio
 
 from ..schema import Content, Event, InvalidInput, Run, SessionKey
 from ..schema.draft import user_event
 from ..schema.event import new_id
-from ..sessions import Log
+from ..sessions import Log, Session
 from .agent import Agent
 from .failures import outlasting_outages
 from .team import Team
@@ -64,11 +63,9 @@ class AgentDriver:
     def __init__(self, agent: Agent) -> None:
         self._team = Team(agent)
 
-    async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
+    async def drive(self, log: Log, session: Session, run: Run) -> None:
         if run.message is None:
             raise InvalidInput(f"The run {run.id!r} has no message.")
-        session = await outlasting_outages(partial(log.get, key, num_recent_events=0))
-        await outlasting_outages(partial(session.tie_to_run, run.id))
         turn = Turn(log, session, run.message, show=_let_others_run, attempt=outlasting_outages)
         await turn.play(self._team)
 

@@ -13,11 +13,12 @@ import anyio
 from anyio.abc import TaskStatus
 
 from ..bus.runs import RunKey, claim_runs, forget_run, wait_for_runs
-from ..schema import InvalidInput, LeaseLost, Run, SessionKey, SessionNotFound, TurnlogError
+from ..schema import InvalidInput, LeaseLost, SessionKey, SessionNotFound, TurnlogError
 from ..schema.key import check_id
 from ..schema.run import Ending
-from ..sessions import Log
+from ..sessions import Log, Session
 from ..sessions.client import Client
+from ..sessions.runs import Started
 from .driver import Driver
 from .failures import RETRY_SECONDS, describe, exits_as_errors, logger, outlasting_outages
 from .leases import Lease, LeasedLog, Leases
@@ -164,10 +165,11 @@ class _Shift:
     async def _take(self, key: SessionKey) -> None:
         with self._leases.holding(key) as lease:
             try:
-                if run := await self._runs.start_next(key, self._worker.id):
+                if started := await self._runs.start_next(key, self._worker.id):
+                    run = started.run
                     lease.run_id = run.id
                     self._pass_on_stop(lease)
-                    ending, error = await self._carry_out(lease, run)
+                    ending, error = await self._carry_out(lease, started)
                     await outlasting_outages(partial(self._runs.finish, key, run.id, ending, error))
             except SessionNotFound:
                 if lease.run_id:
@@ -177,8 +179,8 @@ class _Shift:
                 # Its reservation or lease runs out, and another process sees to it.
                 logger.warning("Had to let go of a run of %s: %s", key, error)
 
-    async def _carry_out(self, lease: Lease, run: Run) -> tuple[Ending, str | None]:
-        driving = asyncio.create_task(self._drive(lease, run))
+    async def _carry_out(self, lease: Lease, started: Started) -> tuple[Ending, str | None]:
+        driving = asyncio.create_task(self._drive(lease, started))
         try:
             await asyncio.wait([driving, lease.stop], return_when="FIRST_COMPLETED")
             if not driving.done():
@@ -194,10 +196,12 @@ class _Shift:
             # An agent that ignores cancellation is silenced before the run is closed.
             lease.end()
 
-    async def _drive(self, lease: Lease, run: Run) -> tuple[Ending, str | None]:
+    async def _drive(self, lease: Lease, started: Started) -> tuple[Ending, str | None]:
+        log, run = LeasedLog(self._worker.log, lease), started.run
+        session = Session(log.connections, started.snapshot, [], run_id=run.id)
         try:
             with exits_as_errors():
-                await self._worker.driver.drive(LeasedLog(self._worker.log, lease), lease.key, run)
+                await self._worker.driver.drive(log, session, run)
         except (Exception, BaseExceptionGroup) as error:
             if isinstance(error, LeaseLost | SessionNotFound):
                 logger.warning("The run %r of %s was cut off: %s", run.id, lease.key, error)

@@ -18,7 +18,14 @@ from .reader import Snapshot, Vanished
 class Session:
     """A session's `state`, `events` and `artifacts` (name to latest version), as of `seq`."""
 
-    def __init__(self, connections: Connections, snapshot: Snapshot, records: list[Record]) -> None:
+    def __init__(
+        self,
+        connections: Connections,
+        snapshot: Snapshot,
+        records: list[Record],
+        *,
+        run_id: str | None = None,
+    ) -> None:
         self.key: SessionKey = snapshot.key
         self.state: dict[str, Any] = snapshot.state
         self.artifacts: dict[str, int] = snapshot.artifacts
@@ -28,7 +35,7 @@ class Session:
         self._connections = connections
         self._head = snapshot.head
         self._invocation = ""
-        self._run_id: str | None = None
+        self._run_id = run_id
 
     @classmethod
     def at(cls, connections: Connections, key: SessionKey, cursor: str) -> Self:

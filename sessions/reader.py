@@ -102,41 +102,34 @@ class Reader:
                 in_history.read_stored(tx, keys, with_state=with_state),
             )
         )
-        snapshots = []
-        for key in keys:
-            head, unfinished = _later_head(key, recent, stored), Head()
-            if _is_unfinished(head):
-                head, unfinished = Head(), head
-            values = []
-            for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
-                for source in (stored.values, recent.values):
-                    values += source.get(owner, ())
-            state, artifacts = fold(value for value in values if _is_of(head, value))
-            place = (partition, recent.epoch, recent.position)
-            snapshots.append(Snapshot(key, head, state, artifacts, *place, unfinished))
-        return snapshots
+        return [_snapshot(key, partition, recent, stored) for key in keys]
 
-    async def runs(self, key: SessionKey, run_id: str | None) -> RunsSnapshot:
+    async def runs(
+        self, key: SessionKey, run_id: str | None, *, with_state: bool = False
+    ) -> RunsSnapshot:
         """The open runs of a session that exists, and the run with this id if there is one."""
         partition, owner = self._bus.keys(key).partition, on_bus.owner_of_runs(key)
-        recent = await on_bus.read_recent(self._bus, partition, [key], [owner])
-        values = recent.values.get(owner, [])
+        owners = [owner, *on_bus.owners_of_state([key])] if with_state else [owner]
+        found = await on_bus.read_recent(self._bus, partition, [key], owners)
 
-        def read(tx: Transaction) -> tuple[Head, list[Value]]:
-            head = _later_head(key, recent, in_history.read_stored(tx, [key], with_state=False))
+        def read(tx: Transaction) -> tuple[Snapshot, list[Value]]:
+            recent = _unless_replaced(tx, partition, found)
+            stored = in_history.read_stored(tx, [key], with_state=with_state)
+            snapshot = _snapshot(key, partition, recent, stored)
+            values = recent.values.get(owner, [])
             # History may have ended a run that Redis showed as open.
             ids = [*(value.key for value in values), *([run_id] if run_id else [])]
-            return head, read_runs(tx, row_id(partition, head.incarnation), ids)
+            session_id = row_id(partition, snapshot.head.incarnation)
+            return snapshot, read_runs(tx, session_id, ids) + values
 
-        head, stored = await self._history.read(read)
-        if not head.incarnation or _is_unfinished(head):
+        snapshot, values = await self._history.read(read)
+        if not snapshot.head.incarnation:
             raise SessionNotFound(key)
         runs = {}
-        for _, name, version, json in sorted(stored + values, key=lambda value: value.version):
-            if version >= head.incarnation:
+        for _, name, version, json in sorted(values, key=lambda value: value.version):
+            if version >= snapshot.head.incarnation:
                 runs.pop(name, None)
                 runs[name] = json
-        snapshot = Snapshot(key, head, {}, {}, partition, recent.epoch, recent.position)
         return RunsSnapshot(snapshot, {name: decode_run(json) for name, json in runs.items()})
 
     async def keys(
@@ -202,6 +195,21 @@ def _unless_replaced(tx: Transaction, partition: int, recent: on_bus.Recent) -> 
         if epoch.isdecimal() and int(epoch) > recent.epoch:
             return recent._replace(epoch=int(epoch), heads={}, values={})
     return recent
+
+
+def _snapshot(
+    key: SessionKey, partition: int, recent: on_bus.Recent, stored: in_history.Stored
+) -> Snapshot:
+    head, unfinished = _later_head(key, recent, stored), Head()
+    if _is_unfinished(head):
+        head, unfinished = Head(), head
+    values = []
+    for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
+        for source in (stored.values, recent.values):
+            values += source.get(owner, ())
+    state, artifacts = fold(value for value in values if _is_of(head, value))
+    place = (partition, recent.epoch, recent.position)
+    return Snapshot(key, head, state, artifacts, *place, unfinished)
 
 
 def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Stored) -> Head:

@@ -17,7 +17,7 @@ from ..schema.run import Ending, IfBusy, Run, Stop
 from .appender import Appender
 from .following import read_after
 from .link import Link
-from .reader import Reader, RunsSnapshot, Vanished
+from .reader import Reader, RunsSnapshot, Snapshot, Vanished
 
 MAX_QUEUED_RUNS = 100
 
@@ -29,6 +29,13 @@ class _Step(NamedTuple):
     changed: Sequence[Run] = ()
     events: Sequence[Event] = ()
     """Go before the change, and only if the session has had no record since it was read."""
+
+
+class Started(NamedTuple):
+    run: Run
+    """With its message."""
+    snapshot: Snapshot
+    """The session, with its state, just after the record of the start."""
 
 
 class Runs:
@@ -62,7 +69,8 @@ class Runs:
                 raise LimitExceeded(f"A session may have at most {MAX_QUEUED_RUNS} runs waiting.")
             return _Step(run, [run])
 
-        return await self._take_step(key, run.id, decide) or run
+        answer, _ = await self._take_step(key, run.id, decide)
+        return answer or run
 
     async def cancel(self, key: SessionKey, run_id: str | None) -> Run | None:
         def decide(read: RunsSnapshot) -> _Step:
@@ -73,10 +81,11 @@ class Runs:
                 return _Step(run)
             return _Step(cancelled := _stopped(run, "cancelled", None), [cancelled])
 
-        return await self._take_step(key, run_id, decide)
+        answer, _ = await self._take_step(key, run_id, decide)
+        return answer
 
-    async def start_next(self, key: SessionKey, worker: str) -> Run | None:
-        """Start the session's first queued run, unless one is running. It keeps its message."""
+    async def start_next(self, key: SessionKey, worker: str) -> Started | None:
+        """Start the session's first queued run, unless one is running."""
         attempt: Run | None = None
 
         def decide(read: RunsSnapshot) -> _Step:
@@ -91,7 +100,8 @@ class Runs:
             attempt = replace(first, status="running", worker=worker, start_seq=read.head.seq)
             return _Step(attempt, [replace(attempt, message=None)])
 
-        return await self._take_step(key, None, decide)
+        run, snapshot = await self._take_step(key, None, decide, with_state=True)
+        return run and Started(run, snapshot)
 
     async def finish(
         self, key: SessionKey, run_id: str, ending: Ending, error: str | None = None
@@ -130,27 +140,31 @@ class Runs:
         return ends.closing_events()
 
     async def _take_step(
-        self, key: SessionKey, run_id: str | None, decide: Callable[[RunsSnapshot], _Step]
-    ) -> Run | None:
+        self,
+        key: SessionKey,
+        run_id: str | None,
+        decide: Callable[[RunsSnapshot], _Step],
+        *,
+        with_state: bool = False,
+    ) -> tuple[Run | None, Snapshot]:
         deadline = time.monotonic() + self._link.settings.timeout
         while True:
-            read = await self._reader.runs(key, run_id)
+            read = await self._reader.runs(key, run_id, with_state=with_state)
             step = decide(read)
             try:
-                await self._append(read, step)
+                return step.answer, await self._append(read, step)
             except Conflict:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
-            else:
-                return step.answer
 
-    async def _append(self, read: RunsSnapshot, step: _Step) -> None:
+    async def _append(self, read: RunsSnapshot, step: _Step) -> Snapshot:
+        """Returns the snapshot that was read, with its head at the step's last record."""
         snapshot = read.snapshot
         if not step.changed:
             # The answer may rest on a record whose own writer is still waiting for history.
             await self._appender.confirm(snapshot)
-            return
+            return snapshot
         after = {run.id: run for run in (*read.open, *step.changed)}.values()
         statuses = {run.status for run in after}
         can_start = "queued" in statuses and "running" not in statuses
@@ -164,7 +178,9 @@ class Runs:
             # A start notes the seq, and an end closes what it saw: both need the head unmoved.
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
         drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
-        await self._appender.append(snapshot.key, drafts, guard)
+        *_, last = await self._appender.append(snapshot.key, drafts, guard)
+        head = snapshot.head._replace(position=last.position, seq=last.seq, epoch=last.epoch)
+        return snapshot._replace(head=head)
 
 
 def _stopped(run: Run, stop: Stop, reason: str | None) -> Run:

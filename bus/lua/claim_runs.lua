@@ -36,6 +36,8 @@ for i = 1, #KEYS, 3 do
 end
 
 table.sort(candidates, function(a, b) return a[1] < b[1] end)
+-- Left out of the append-only file, so that a run does not wait for one more fsync.
+redis.set_repl(redis.REPL_NONE)
 local reserved = {}
 for n = 1, math.min(wanted, #candidates) do
   local _, queued, session = unpack(candidates[n])

@@ -2,7 +2,7 @@
 
 from ...producers.runner import AgentDriver
 from ...schema import Run, SessionKey
-from ...sessions import Log
+from ...sessions import Log, Session
 from .script import HOST, SCENES, Scene
 
 
@@ -13,9 +13,10 @@ class Cast:
         self._drivers = {(each.user, each.topic): AgentDriver(each.agent) for each in SCENES}
         self._host = AgentDriver(HOST)
 
-    async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
+    async def drive(self, log: Log, session: Session, run: Run) -> None:
+        key = session.key
         topic, _, _ = key.session.partition("-")
-        await self._drivers.get((key.user, topic), self._host).drive(log, key, run)
+        await self._drivers.get((key.user, topic), self._host).drive(log, session, run)
 
 
 async def play(log: Log, key: SessionKey, scene: Scene) -> None:

@@ -34,8 +34,8 @@ class AdkDriver:
         self._runner = _runner_of(target)
         self._run_config = run_config or RunConfig(streaming_mode=StreamingMode.SSE)
 
-    async def drive(self, log: Log, key: SessionKey, run: Run) -> None:
-        message = to_adk(run.message or Event())
+    async def drive(self, log: Log, session: Session, run: Run) -> None:
+        key, message = session.key, to_adk(run.message or Event())
         runner = self._runner_for(RunSessionService(log, key, run.id), key, run)
         events = runner.run_async(
             user_id=key.user,

@@ -255,7 +255,7 @@ async def test_a_token_sees_no_request_credential_or_app_state_anywhere(gateway,
 async def test_no_route_that_reads_shows_a_token_a_secret(gateway, log, key):
     await log.submit(key, "Hi", run_id="r1")
     runs = (await log.connections.client()).runs
-    turn = (await runs.start_next(key, "SECRET-host")).invocation_id
+    turn = (await runs.start_next(key, "SECRET-host")).run.invocation_id
     events = [each.replace(invocation_id=turn) for each in (ask("Hi"), *secret_events())]
     seq = (await log.append_many(key, events))[-1].seq
     await runs.finish(key, "r1", "done")

@@ -295,7 +295,7 @@ async def test_a_driver_of_ones_own_gets_runs_and_is_closed(log, deployment):
     steps = []
 
     class Noting:
-        async def drive(self, log, key, run):
+        async def drive(self, log, session, run):
             steps.append(run.message.text)
 
         async def close(self):

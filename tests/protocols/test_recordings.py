@@ -15,8 +15,8 @@ class Appender:
     def __init__(self, recordings):
         self._recordings = recordings
 
-    async def drive(self, log, key, run):
-        await log.append_many(key, [run.message, *self._recordings[key.session]])
+    async def drive(self, log, session, run):
+        await session.append_many([run.message, *self._recordings[session.key.session]])
 
 
 def of_kind(page, kind):

@@ -43,7 +43,8 @@ async def test_runs_take_turns_and_viewers_see_each_status(log, client):
     assert await claim_runs(client.link.bus, 5, []) == ([], [])
 
     starts = await asyncio.gather(*(client.runs.start_next(KEY, f"w{n}") for n in range(3)))
-    [started] = filter(None, starts)
+    [(started, snapshot)] = filter(None, starts)
+    assert snapshot.head.cursor == (await log.get(KEY)).cursor
     assert (started.id, started.message.text) == ("a", "Hi a")
     assert [run.id for run in await log.open_runs(KEY)] == ["a", "b"]
     waiting = asyncio.create_task(log.wait(KEY, "a"))
