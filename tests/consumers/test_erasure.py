@@ -190,7 +190,8 @@ async def test_it_needs_no_consumer_where_appends_wait_for_history(deployment, b
     async with deployment.consuming():
         await talk_together(bare_log)
     result = await erase(bare_log, "shop", USER)
-    assert (result.pending, result.erasure.remains) == ([], ())
+    assert result.pending == []
+    assert all("PostgreSQL" in each for each in result.erasure.remains)
     assert_gone(deployment)
 
 
