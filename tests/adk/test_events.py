@@ -122,6 +122,7 @@ async def test_a_value_that_contains_itself_is_refused(service):
             await service.append_event(session, each)
 
 
+@pytest.mark.on(history="sqlite")
 async def test_temp_values_are_neither_serialized_nor_stored(service, log, deployment):
     draft = (letter for letter in "unread")
     session = await service.create_session(**IDS, state={"temp:first": "MARK"})

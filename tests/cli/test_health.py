@@ -40,6 +40,7 @@ async def test_a_consumer_warns_of_an_outage_and_outlasts_it(cli, redis_server):
     assert (await consumer.stop()).code == 0
 
 
+@pytest.mark.on(history="sqlite")
 async def test_status_names_the_cause_of_a_stall(bare_log, cli, deployment):
     await cli.start("consume", "session").prints("is running")
     with closing(sqlite3.connect(deployment.history_file)) as history:

@@ -192,6 +192,7 @@ async def test_a_write_cut_short_is_finished_once(deployment, log, folder, kept,
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux limits another process.")
+@pytest.mark.on(history="sqlite")
 async def test_a_full_disk_stalls_the_sink_and_leaves_no_half_line(deployment, log, folder):
     await log.create(KEY)
     await log.append(KEY, say("x" * 2_000_000))

@@ -134,6 +134,7 @@ async def test_an_unreadable_entry_is_one_dead_letter(bare_log, deployment, fiel
     assert (await bare_log.status()).dead_letters == 1
 
 
+@pytest.mark.on(history="sqlite")
 async def test_a_database_outage_is_a_stall_and_no_dead_letter(deployment, monkeypatch):
     async def stalled():
         return (status := await log.status()).stalls and status

@@ -72,6 +72,7 @@ async def test_a_redis_that_may_evict_is_refused(deployment, policy):
     assert not deployment.directory.exists()
 
 
+@pytest.mark.on(history="sqlite")
 async def test_a_newer_format_is_refused_and_nothing_changes(deployment):
     async with deployment.connect() as log:
         await log.create(KEY)

@@ -200,6 +200,7 @@ async def test_a_full_redis_refuses_appends_and_still_drains(bare_log, deploymen
         assert (await eventually(append)).seq == stored + 1
 
 
+@pytest.mark.on(history="sqlite")
 async def test_a_history_older_than_redis_saw_is_refused(deployment, tmp_path):
     async def append_and_store(key):
         async with deployment.consuming(), deployment.connect() as log:

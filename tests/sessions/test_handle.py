@@ -151,6 +151,7 @@ async def test_sessions_of_one_user_keep_each_others_keys(log):
     assert (await log.get(KEY)).state == expected
 
 
+@pytest.mark.on(history="sqlite")
 async def test_temp_keys_stay_on_the_handle(log, deployment):
     session = await log.create(KEY, state={"temp:first": "MARK"})
     lock = threading.Lock()
