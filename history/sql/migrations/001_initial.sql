@@ -89,3 +89,63 @@ CREATE TABLE turnlog_dead_letters (
     data $bytes NOT NULL,
     PRIMARY KEY (consumer, partition, entry)
 );
+
+-- Every write of a `user:` or `app:` key. These keys outlive the sessions that write them, so
+-- their past cannot be read from the records, which go with their session.
+-- `owner` is the user whose key it is, and empty for an `app:` key. `user_id` is the writer's.
+-- The primary key holds all that decides whether a write had happened at some moment.
+CREATE TABLE turnlog_shared_writes (
+    app $text NOT NULL,
+    owner $text NOT NULL,
+    key $bytes NOT NULL,
+    version BIGINT NOT NULL,
+    record_id BIGINT NOT NULL,
+    appended_us BIGINT NOT NULL,
+    user_id $text NOT NULL,
+    origin $bytes NOT NULL,
+    value $bytes NOT NULL,
+    PRIMARY KEY (app, owner, key, version, record_id, appended_us)
+);
+CREATE INDEX turnlog_shared_writes_by_writer ON turnlog_shared_writes (app, user_id);
+
+-- The sessions in which a consumer has yet to handle records that its position has passed: those
+-- from `position` on, about `waiting` of them, none below `seq`. With a `reason` the session is
+-- parked at that record since `found`, and is tried again at `due` (in microseconds since 1970).
+CREATE TABLE turnlog_backlogs (
+    session_id BIGINT NOT NULL,
+    consumer $text NOT NULL,
+    partition INTEGER NOT NULL,
+    position BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    waiting BIGINT NOT NULL,
+    failures BIGINT NOT NULL,
+    reason $text NOT NULL,
+    found $text NOT NULL,
+    due BIGINT NOT NULL,
+    PRIMARY KEY (session_id, consumer)
+);
+CREATE INDEX turnlog_backlogs_due ON turnlog_backlogs (consumer, partition, due);
+
+-- The digest of the URL that each webhook posts to.
+CREATE TABLE turnlog_receivers (
+    consumer $text PRIMARY KEY,
+    digest $text NOT NULL
+);
+
+-- One row for each erasure. `user_id` is emptied once no step needs it, and `subject` stays.
+CREATE TABLE turnlog_erasures (
+    id $text PRIMARY KEY,
+    app $text NOT NULL,
+    user_id $text NOT NULL,
+    subject $text NOT NULL,
+    partition INTEGER NOT NULL,
+    requested_at $text NOT NULL,
+    stage $text NOT NULL DEFAULT 'requested',
+    position BIGINT NOT NULL DEFAULT 0,
+    sessions BIGINT NOT NULL DEFAULT 0,
+    events BIGINT NOT NULL DEFAULT 0,
+    audited INTEGER NOT NULL DEFAULT 0,
+    remains $text NOT NULL DEFAULT ''
+);
+CREATE INDEX turnlog_erasures_unfinished ON turnlog_erasures (requested_at) WHERE stage <> 'done';
+CREATE INDEX turnlog_erasures_unaudited ON turnlog_erasures (requested_at) WHERE audited = 0;
