@@ -74,7 +74,12 @@ def consumer_advice(status: Status, required: list[str]) -> Iterator[str]:
     for name in dict.fromkeys([*status.workers, *required]):
         if status.workers.get(name):
             continue
-        if name in ("session", "audit"):
+        if name == "audit" and name in status.workers:
+            yield (
+                "No audit consumer is running, and deleted sessions are kept for it. Start one: "
+                "`turnlog consume audit`. To do without, run `turnlog consumers remove audit`."
+            )
+        elif name in ("session", "audit"):
             urgent = name == "session" and status.acknowledged_by == "history"
             harm = ", so appends time out" if urgent else ""
             yield f"No {name} consumer is running{harm}. Start one: `turnlog consume {name}`."

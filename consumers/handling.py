@@ -1,5 +1,7 @@
 """Runs a user's consumer on the consumer loop: from history to lanes, and progress back."""
 
+import logging
+import math
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,6 +13,7 @@ from ..history import backlogs, positions
 from ..history.backlogs import Backlog
 from ..history.database import Transaction, row_id
 from ..history.positions import Claim
+from ..history.purging import HOLD_DAYS, mark_seen
 from ..schema import LeaseLost, Unavailable
 from ..schema.record import RawRecord
 from ..sessions import Log
@@ -21,8 +24,11 @@ from .loop import ConsumerLoop
 from .managing import register
 from .sink import read_next
 
+logger = logging.getLogger("turnlog")
+
 _STORE_SECONDS = 0.1
 _LOOK_SECONDS = 1.0
+_SEEN_SECONDS = 600.0
 _SUPERSEDED = "The consumer has been moved, or another worker has taken over."
 
 
@@ -53,6 +59,7 @@ class _HandlerJob:
         self._client = client
         self._history = client.link.history
         self._news = client.progress.news()
+        self._seen_at = -math.inf
         self._begin({})
 
     def _begin(self, claims: dict[int, Claim]) -> None:
@@ -71,6 +78,8 @@ class _HandlerJob:
         )
 
     async def work(self) -> bool:
+        if time.monotonic() - self._seen_at > _SEEN_SECONDS:
+            await self._mark_seen()
         if self._dispatcher.error:
             raise self._dispatcher.error
         self.loop.trouble = self._dispatcher.outage
@@ -86,6 +95,12 @@ class _HandlerJob:
         unstored = self._dispatcher.lanes or self._claims != self._stored_claims
         with anyio.move_on_after(_STORE_SECONDS if unstored else None):
             await self._news.wait()
+
+    async def _mark_seen(self) -> None:
+        if await self._history.write(lambda tx: mark_seen(tx, self.name)):
+            message = "The %s consumer has missed any session that was deleted over %d days ago."
+            logger.warning(message, self.name, HOLD_DAYS)
+        self._seen_at = time.monotonic()
 
     async def _finish(self) -> None:
         with suppress(Unavailable):

@@ -1,4 +1,8 @@
-"""Which deleted sessions' rows can go."""
+"""Which deleted sessions' rows can go.
+
+They wait for the audit and for every consumer that runs, however long it is stuck. Only for a
+user's consumer that has stopped is there a limit.
+"""
 
 import time
 from collections.abc import Iterable
@@ -7,28 +11,44 @@ from ..schema.record import RawRecord
 from .database import Transaction, row_id
 
 HOLD_DAYS = 7
-"""How long a deleted session's rows wait for a consumer that is stopped, stuck or abandoned."""
+"""A consumer that has not run for so long is abandoned, and misses what was deleted before then."""
 
 _SESSIONS_A_ROUND = 200
 
 
+def mark_seen(transaction: Transaction, consumer: str) -> bool:
+    """Note that a consumer is running, and say whether it had been abandoned."""
+    [(seen_us,)] = transaction.run("last_seen", consumer=consumer)
+    transaction.run("mark_seen", consumer=consumer, now=time.time_ns() // 1000)
+    return bool(seen_us) and seen_us < _cutoff_us()
+
+
 def find_purgeable(transaction: Transaction, partitions: Iterable[int]) -> list[int]:
-    """Some of the deleted sessions that every consumer has passed, or that have waited enough."""
+    """Some of the deleted sessions that wait for no consumer."""
     found: set[int] = set()
     for each in partitions:
-        where = {"partition": each, "first": row_id(each, 0), "limit": _SESSIONS_A_ROUND}
-        found.update(session_id for (session_id,) in transaction.run("passed_sessions", **where))
+        found.update(session_id for session_id, _ in _passed(transaction, each, 0))
         if _overdue(transaction, each, 1):
             found.update(_overdue(transaction, each, _SESSIONS_A_ROUND))
     return sorted(found)
 
 
 def _overdue(transaction: Transaction, partition: int, limit: int) -> list[int]:
-    cutoff_us = (time.time() - HOLD_DAYS * 24 * 60 * 60) * 1_000_000
-    bounds = {"first": row_id(partition, 0), "end": row_id(partition + 1, 0)}
+    cutoff_us = _cutoff_us()
     return [
         session_id
-        for session_id, deletion in transaction.run("first_deleted_sessions", limit=limit, **bounds)
+        for session_id, deletion in _passed(transaction, partition, cutoff_us, limit)
         # A purge that stopped halfway may have removed the record of the deletion.
         if deletion is None or RawRecord(deletion).header.appended_us <= cutoff_us
     ]
+
+
+def _passed(
+    transaction: Transaction, partition: int, seen_since_us: int, limit: int = _SESSIONS_A_ROUND
+) -> Iterable[tuple[int, bytes | None]]:
+    where = {"partition": partition, "first": row_id(partition, 0), "since": seen_since_us}
+    return transaction.run("passed_sessions", limit=limit, **where)
+
+
+def _cutoff_us() -> int:
+    return time.time_ns() // 1000 - HOLD_DAYS * 24 * 60 * 60 * 1_000_000

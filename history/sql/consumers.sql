@@ -68,15 +68,23 @@ DELETE FROM turnlog_dead_letters
 WHERE :entry = '' OR (partition = :partition AND entry = :entry)
 RETURNING entry
 
--- name: passed_sessions
-SELECT id FROM turnlog_sessions
-WHERE deleted > 0 AND deleted > :first AND deleted <= :first + (
-    SELECT min(position) FROM turnlog_positions WHERE partition = :partition
-) AND NOT EXISTS (SELECT 1 FROM turnlog_backlogs WHERE session_id = turnlog_sessions.id)
-LIMIT :limit
+-- name: last_seen
+SELECT max(seen_us) FROM turnlog_positions WHERE consumer = :consumer
 
--- name: first_deleted_sessions
+-- name: mark_seen
+UPDATE turnlog_positions SET seen_us = :now WHERE consumer = :consumer
+
+-- name: passed_sessions
+-- The deleted sessions that no consumer seen since a time has yet to take, with their last records.
+WITH holders AS (
+    SELECT consumer, position FROM turnlog_positions
+    WHERE partition = :partition AND (seen_us >= :since OR consumer IN ('session', 'audit'))
+)
 SELECT sessions.id, data
 FROM turnlog_sessions AS sessions LEFT JOIN turnlog_records AS last ON last.id = deleted
-WHERE deleted > 0 AND deleted > :first AND deleted < :end
+WHERE deleted > 0 AND deleted > :first AND deleted <= :first + (SELECT min(position) FROM holders)
+    AND NOT EXISTS (
+        SELECT 1 FROM turnlog_backlogs AS backlogs
+        WHERE backlogs.session_id = sessions.id AND consumer IN (SELECT consumer FROM holders)
+    )
 ORDER BY deleted LIMIT :limit

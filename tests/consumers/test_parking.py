@@ -1,6 +1,7 @@
 """A handler that fails: retries, outages and dead letters."""
 
 import asyncio
+import time
 from collections import Counter
 
 import anyio
@@ -13,9 +14,11 @@ from support.waiting import eventually
 from turnlog.consumers import (
     Consumer,
     TryLater,
+    consume_audit,
     drop_dead_letters,
     erase,
     failures,
+    handling,
     list_parked,
     retry_dead_letters,
 )
@@ -135,19 +138,44 @@ async def test_whatever_a_handler_raises_fails_only_its_record(log, deployment, 
     assert spy.texts == ["b"]
 
 
-async def test_a_deleted_session_waits_for_its_parked_record_but_not_for_ever(
-    log, deployment, monkeypatch
+@pytest.mark.on(history=["sqlite", "postgres"])
+@pytest.mark.parametrize("error", [ValueError, ConnectionError], ids=["parked", "outage"])
+async def test_a_deleted_session_waits_for_a_stuck_consumer_until_that_is_abandoned(
+    log, deployment, monkeypatch, caplog, error
 ):
     history = (await log.connections.client()).link.history
-    async with running(deployment, Spy(failing_on("secret")), attempts=1):
+    monkeypatch.setattr(handling, "_SEEN_SECONDS", 0)
+    async with running(deployment, Spy(failing_on("secret", error=error)), attempts=1):
         await fill(log, ann=["secret"])
         await log.delete(key_of("ann"))
-        await caught_up(log, NAME)
-    assert len(await list_parked(log)) == 1
+        await eventually(lambda: deployment.sql("SELECT * FROM turnlog_backlogs"))
+        await caught_up(log)
+        a_week_ago = time.time_ns() // 1000
+        seen_since = f"SELECT * FROM turnlog_positions WHERE seen_us > {a_week_ago}"
+        await eventually(lambda: deployment.sql(seen_since))
+    monkeypatch.setattr(purging, "_cutoff_us", lambda: a_week_ago)
     assert await history.read(lambda tx: purging.find_purgeable(tx, range(16))) == []
-    monkeypatch.setattr(purging, "HOLD_DAYS", 0)
+
+    a_week_ago = time.time_ns() // 1000
     await eventually(lambda: deployment.sql("SELECT * FROM turnlog_sessions") == [])
     assert deployment.sql("SELECT * FROM turnlog_backlogs") == []
+    async with running(deployment, Spy()):
+        await eventually(lambda: "has missed any session" in caplog.text)
+
+
+async def test_a_deleted_session_waits_for_a_stopped_audit_however_long(
+    log, deployment, monkeypatch
+):
+    monkeypatch.setattr(purging, "HOLD_DAYS", 0)
+    history = (await log.connections.client()).link.history
+    async with deployment.running(consume_audit):
+        pass
+    await fill(log, ann="a")
+    await log.delete(key_of("ann"))
+    await caught_up(log)
+    assert await history.read(lambda tx: purging.find_purgeable(tx, range(16))) == []
+    async with deployment.running(consume_audit):
+        await eventually(lambda: deployment.sql("SELECT * FROM turnlog_sessions") == [])
 
 
 def test_pauses_double_up_to_a_limit_and_respect_what_was_asked():

@@ -17,11 +17,13 @@ CREATE TABLE turnlog_partitions (
 );
 
 -- How far each consumer has come. Only the holder of the latest `fence` may move `position`.
+-- `seen_us` is when a user's consumer last said that it was running.
 CREATE TABLE turnlog_positions (
     consumer $text NOT NULL,
     partition INTEGER NOT NULL,
     position BIGINT NOT NULL DEFAULT 0,
     fence BIGINT NOT NULL DEFAULT 0,
+    seen_us BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (consumer, partition)
 );
 
