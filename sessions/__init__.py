@@ -5,7 +5,8 @@ from ..history.writes import DeadLetter
 from .export import export_session
 from .following import Feed
 from .handle import Session
-from .log import Log, SessionInfo, connect
+from .listing import SessionInfo
+from .log import Log, connect
 from .rebuilding import Rebuilt
 from .replaying import Replay
 from .settings import Settings

@@ -3,9 +3,10 @@
 from collections.abc import AsyncGenerator, Sequence
 
 from ..history.recent import read_recent_keys
-from ..schema import InvalidInput, SessionKey, Timestamp
+from ..schema import InvalidInput, SessionKey
 from ..schema.key import MAX_ID_BYTES
-from .log import Log, SessionInfo
+from .listing import SessionInfo, describe
+from .log import Log
 
 _LONGEST_STEP = 64
 
@@ -51,12 +52,7 @@ async def recent_sessions(log: Log, limit: int) -> list[SessionInfo]:
 
 
 async def _describe(log: Log, keys: Sequence[SessionKey]) -> list[SessionInfo]:
-    reader = (await log.connections.client()).reader
-    return [
-        SessionInfo(each.key, each.head.seq, Timestamp(each.head.updated), {})
-        for each in await reader.snapshots(keys, with_state=False)
-        if each.head.incarnation
-    ]
+    return await describe((await log.connections.client()).reader, keys)
 
 
 def _past(parent: Sequence[str], name: str) -> SessionKey:

@@ -1,8 +1,11 @@
 """Loading a session, as it is or as it was: its state, and a window of its events."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from ..schema import Record, SessionKey, Timestamp, Unavailable
+from ..schema.head import PAGE_RECORDS
+from ..schema.record import decode_record
 from .client import Client
 from .reader import Reader, Snapshot, Vanished
 from .travel import At, find_point, read_past
@@ -24,6 +27,22 @@ async def load(
                 snapshot, records = await read_past(client, point, whole=whole)
             return snapshot, records or await _window(reader, snapshot, since, count)
     raise Unavailable(f"Some records of {key} cannot be found. See `turnlog rebuild --check`.")
+
+
+async def read_records(
+    reader: Reader, key: SessionKey, first_seq: int, limit: int | None
+) -> AsyncIterator[Record]:
+    """The record of each seq from one on, a page in memory at a time."""
+    snapshot = await reader.session(key, with_state=False)
+    last_seq = snapshot.head.seq if limit is None else min(snapshot.head.seq, first_seq + limit - 1)
+    if first_seq <= last_seq:
+        size = min(last_seq - first_seq + 1, PAGE_RECORDS)
+        async for page in reader.pages(key, snapshot.span(first_seq), size=size):
+            for record in map(decode_record, page):
+                if record.kind != "run":
+                    yield record
+                    if record.seq == last_seq:
+                        return
 
 
 async def _window(

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 from typing import Any, Self, get_args
 
 import anyio
-import msgspec
 
 from ..bus.appends import Guard
 from ..history.reads import read_dead_letters
@@ -27,9 +26,8 @@ from ..schema import (
     Timestamp,
 )
 from ..schema.draft import draft_creation, draft_event, queued_run
-from ..schema.head import PAGE_RECORDS
 from ..schema.key import check_id
-from ..schema.record import Cursor, decode_record
+from ..schema.record import Cursor
 from ..schema.run import IfBusy
 from . import forking, rewinding, travel
 from .connections import Connections
@@ -37,8 +35,8 @@ from .following import Feed, Follower, Watcher
 from .handle import Session
 from .hub import Inbox
 from .lifecycle import begin_session, delete_session
-from .loading import load
-from .reader import KEYS_A_PAGE
+from .listing import SessionInfo, list_sessions
+from .loading import load, read_records
 from .rebuilding import Rebuilt, rebuild
 from .replaying import Replay
 from .reporting import Progress, no_progress
@@ -46,15 +44,6 @@ from .settings import DEFAULT_TIMEOUT, Settings
 from .status import Status, read_status
 from .travel import At, Time
 from .updating import Change, update
-
-
-class SessionInfo(msgspec.Struct, frozen=True):
-    """A session in a list. `updated` is its last event's timestamp, or the time of its creation."""
-
-    key: SessionKey
-    seq: int
-    updated: Timestamp
-    state: dict[str, Any]
 
 
 def connect(
@@ -130,11 +119,7 @@ class Log:
         await (await self._client()).appender.flush()
 
     async def update(
-        self,
-        key: SessionKey,
-        change: Change,
-        *,
-        author: str = "system",
+        self, key: SessionKey, change: Change, *, author: str = "system"
     ) -> Record | None:
         """Append the delta that `change` makes of the state, atomically for session and user keys.
 
@@ -245,17 +230,8 @@ class Log:
         """The record of each seq, from the session's creation (0) to now, in constant memory."""
         _check_count("first_seq", first_seq)
         _check_count("limit", limit)
-        reader = (await self._client()).reader
-        snapshot = await reader.session(key, with_state=False)
-        last_seq = min(snapshot.head.seq, 2**48 if limit is None else first_seq + limit - 1)
-        if first_seq <= last_seq:
-            size = min(last_seq - first_seq + 1, PAGE_RECORDS)
-            async for page in reader.pages(key, snapshot.span(first_seq), size=size):
-                for record in map(decode_record, page):
-                    if record.kind != "run":
-                        yield record
-                        if record.seq == last_seq:
-                            return
+        async for record in read_records((await self._client()).reader, key, first_seq, limit):
+            yield record
 
     async def list(
         self,
@@ -272,20 +248,7 @@ class Log:
         """
         prefix = _prefix(app, user)
         _check_count("limit", limit)
-        reader = (await self._client()).reader
-        found: builtins.list[SessionInfo] = []
-        while limit is None or len(found) < limit:
-            size = KEYS_A_PAGE if limit is None else min(KEYS_A_PAGE, limit - len(found))
-            keys = await reader.keys(prefix, after, size)
-            found += [
-                SessionInfo(each.key, each.head.seq, Timestamp(each.head.updated), each.state)
-                for each in await reader.snapshots(keys, with_state=with_state)
-                if each.head.incarnation
-            ]
-            if len(keys) < size:
-                break
-            after = keys[-1]
-        return found
+        return await list_sessions((await self._client()).reader, prefix, after, limit, with_state)
 
     async def shared_state(self, app: str, user: str) -> dict[str, Any]:
         """The `app:` and `user:` keys that every session of this user sees."""
