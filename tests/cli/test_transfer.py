@@ -10,6 +10,7 @@ from subprocess import DEVNULL, PIPE
 import anyio.to_thread
 import pytest
 
+from support.commands import TURNLOG
 from support.waiting import eventually
 from turnlog.schema import SessionKey
 
@@ -118,3 +119,10 @@ async def test_import_takes_the_path_of_a_google_adk_store(log, turnlog, tmp_pat
     for more, cause in (("a.json", "a.json is no store"), ("--session=s", "is for files")):
         code, _, err = await turnlog("import", "session.db", more)
         assert (code, cause in err) == (2, True)
+
+
+async def test_closed_standard_streams_are_taken_for_empty_ones(log, cli, tmp_path):
+    (tmp_path / "hi.jsonl").write_bytes(HI)
+    closing = ("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *TURNLOG)
+    await cli.run("import", "hi.jsonl", program=closing)
+    assert [each.seq for each in await log.list()] == [1]
