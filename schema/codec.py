@@ -50,11 +50,15 @@ def _stored_timestamp(_: type, text: object) -> Timestamp:
     return Timestamp.of(text)  # pyright: ignore[reportArgumentType]
 
 
+def _checked_timestamp(_: type, value: Any) -> Timestamp:
+    return Timestamp.of(value)
+
+
 class Normalizer(Generic[T]):
     """Turns a caller's value into JSON that every reader can load, or refuses it."""
 
     def __init__(self, kind: type[T], noun: str) -> None:
-        self._decode = stored_decoder(kind).decode
+        self._decode = msgspec.json.Decoder(kind, dec_hook=_checked_timestamp).decode
         self._noun = noun
 
     def __call__(self, value: T) -> T:

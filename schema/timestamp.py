@@ -15,6 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(
     r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?([Zz]|[+-]\d\d:\d\d)", re.ASCII
 )
+_HELD = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d\.\d{9}Z", re.ASCII)
 # As seconds this is the year 5138 and as milliseconds 1973, so the two cannot be confused.
 _FIRST_MILLISECOND = 100_000_000_000
 
@@ -51,6 +52,10 @@ class Timestamp:
         if isinstance(value, Timestamp):
             return value
         try:
+            if type(value) is str and _HELD.fullmatch(value):
+                # Every append comes this way. Only the calendar is left to check.
+                _seconds_at_minute(value[:16])
+                return cls(value)
             if isinstance(value, int | float) and not isinstance(value, bool):
                 scale = _NS if abs(value) < _FIRST_MILLISECOND else _NS // 1000
                 return cls.from_ns(round(Decimal(str(value)) * scale))

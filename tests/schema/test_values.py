@@ -172,3 +172,12 @@ def test_a_cursor_names_its_records_place(chunk):
 def test_what_is_no_cursor_is_refused(text):
     with pytest.raises(InvalidInput, match="not a cursor"):
         Cursor.parse(text)
+
+
+@pytest.mark.parametrize("wrap", [str, Timestamp])
+def test_a_time_that_only_looks_like_a_stored_one_is_read_or_refused(wrap):
+    spaced = normalize(Event(timestamp=wrap("2026-06-09 10:13:20.123456789Z")))
+    assert spaced.timestamp.text == "2026-06-09T10:13:20.123456789Z"
+    for text in ("2026-13-09T10:13:20.123456789Z", "x" * 29 + "Z"):
+        with pytest.raises(InvalidInput, match="is not a time"):
+            normalize(Event(timestamp=wrap(text)))
