@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
-from ..schema import SessionKey
+from ..schema import InvalidInput, SessionKey
 from ..schema.state import Scope
 
 # Ids cannot hold NUL, so names joined with it never collide, and they sort as the ids do.
@@ -75,6 +75,8 @@ class SessionKeys(NamedTuple):
 @lru_cache(maxsize=4096)
 def session_keys(partitions: int, key: SessionKey) -> SessionKeys:
     """The keys of a session. Raises `InvalidInput` if its ids are not valid."""
+    if not isinstance(key, SessionKey):
+        raise InvalidInput(f"Expected a SessionKey(app, user, session), not {key!r:.60}.")
     key.check()
     ids = (key.app, key.user, key.session)
     partition = partition_of(partitions, key.app, key.user)

@@ -5,7 +5,7 @@ import pytest
 
 from support.deployment import caught_up
 from support.events import KEY, ask, call, result, say, setting
-from turnlog.schema import Conflict, Event, SessionKey
+from turnlog.schema import Conflict, Event, EventActions, InvalidInput, SessionKey
 
 COUNT_UP = """
 import asyncio, sys
@@ -181,3 +181,15 @@ def test_a_log_built_outside_a_loop_works_from_several(deployment):
     thread.join()
     assert [event.text for event in asyncio.run(log.get(KEY)).events] == ["one", "two"]
     assert deployment.redis.client.info("clients")["connected_clients"] == 1
+
+
+async def test_the_removal_of_a_key_is_a_write_of_it(log):
+    stale = await log.create(KEY, state={"n": 1})
+    await log.append(KEY, Event(author="system", actions=EventActions(removed_keys=("n",))))
+    with pytest.raises(Conflict, match="set 'n'"):
+        await stale.append(setting({"n": stale.state["n"] + 1}))
+
+
+async def test_a_plain_tuple_is_no_key(bare_log):
+    with pytest.raises(InvalidInput, match="Expected a SessionKey"):
+        await bare_log.create(("shop", "ann", "s1"))
