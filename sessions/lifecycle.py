@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..bus.appends import Guard
 from ..schema import Conflict, Record, SessionExists, SessionKey, SessionNotFound
 from ..schema.draft import Draft, draft_deletion
+from ..schema.head import Head
 from .client import Client
 
 
@@ -24,9 +25,14 @@ async def begin_session(client: Client, key: SessionKey, drafts: Sequence[Draft]
 
 
 async def delete_session(client: Client, key: SessionKey) -> None:
-    snapshot = await client.reader.snapshot(key, with_state=False)
-    if incarnation := snapshot.head.incarnation or snapshot.unfinished.incarnation:
-        await end_session(client, key, Guard(incarnation=incarnation))
+    while True:
+        snapshot = await client.reader.snapshot(key, with_state=False)
+        if incarnation := snapshot.head.incarnation or snapshot.unfinished.incarnation:
+            return await end_session(client, key, Guard(incarnation=incarnation))
+        # An earlier deletion may have timed out, and be in a Redis that could still lose it.
+        latest = Head(position=snapshot.position, epoch=snapshot.epoch)
+        with suppress(Conflict):
+            return await client.appender.confirm(snapshot._replace(head=latest))
 
 
 async def end_session(client: Client, key: SessionKey, guard: Guard) -> None:

@@ -20,6 +20,7 @@ from ..schema import (
     ForkPoint,
     InvalidInput,
     Origin,
+    OutcomeUnknown,
     Record,
     Run,
     SessionKey,
@@ -313,7 +314,13 @@ class Log:
             raise InvalidInput(
                 f"`if_busy` must be queue, refuse or interrupt, not {if_busy!r:.40}."
             )
-        return await (await self._client()).runs.submit(key, run, if_busy)
+        try:
+            return await (await self._client()).runs.submit(key, run, if_busy)
+        except OutcomeUnknown as error:
+            raise OutcomeUnknown(
+                f"The submission timed out and may have been stored. With run_id={run.id!r} a "
+                "retry is safe. See `turnlog status`."
+            ) from error
 
     async def cancel(self, key: SessionKey, run_id: str | None = None) -> Run | None:
         """Cancel a run, by default the session's active one, and return it (None if there is none).

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..bus.appends import Guard
-from ..schema import Conflict, Event, EventActions, Record, SessionKey
+from ..schema import Conflict, Event, EventActions, OutcomeUnknown, Record, SessionKey
 from ..schema.draft import draft_event
 from .client import Client
 
@@ -36,6 +36,11 @@ async def update(client: Client, key: SessionKey, change: Change, author: str) -
             )
             try:
                 return (await client.appender.append(key, [draft], guard))[0]
+            except OutcomeUnknown as error:
+                raise OutcomeUnknown(
+                    "The update timed out and may have been stored, so another try could apply it "
+                    "twice. See `turnlog status`, and read the state before you try again."
+                ) from error
             except Conflict as conflict:
                 if time.monotonic() > deadline:
                     reason = "other writers kept changing the state"

@@ -169,6 +169,33 @@ async def test_a_timeout_says_that_a_retry_is_safe_and_it_is(log, deployment):
     assert await texts(log) == ["once"]
 
 
+@without_fsync
+async def test_a_timeout_says_so_where_a_plain_retry_would_act_twice(bare_log, deployment):
+    async with deployment.consuming():
+        await bare_log.create(KEY)
+    async with deployment.connect(timeout=0.05) as writer:
+        with pytest.raises(OutcomeUnknown, match="could apply it twice"):
+            await writer.update(KEY, lambda state: {"n": 1})
+        with pytest.raises(OutcomeUnknown) as raised:
+            await writer.submit(KEY, "Pay")
+    [run] = await bare_log.open_runs(KEY)
+    assert f"run_id={run.id!r}" in str(raised.value)
+
+
+@without_fsync
+async def test_a_deletion_that_is_tried_again_still_waits_for_history(bare_log, deployment):
+    async with deployment.consuming():
+        await bare_log.create(KEY)
+    async with deployment.connect(timeout=0.05) as writer:
+        for _ in range(2):
+            with pytest.raises(OutcomeUnknown):
+                await writer.delete(KEY)
+    async with deployment.consuming():
+        await bare_log.delete(KEY)
+        deployment.redis.restart(empty=True)
+        assert await bare_log.list() == []
+
+
 async def test_a_cancelled_append_spoils_no_other(log):
     await log.create(KEY)
     appends = [asyncio.create_task(log.append(KEY, say(str(n)))) for n in range(20)]
