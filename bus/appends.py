@@ -115,7 +115,8 @@ class Append:
                 side = (keys.session_overlay, keys.chunks, keys.unclosed, keys.runs_overlay)
                 self.declared += side
         self.request[1] = self.size
-        if len(drafts) > 1 and drafts[-1].kind != "run":
+        # Rival steps of a run can hold equal events, so only their guards may tell them apart.
+        if len(drafts) > 1 and all(draft.kind != "run" for draft in drafts):
             batch = fingerprint([draft.fingerprint for draft in drafts])
         if side or batch or guard:
             self.request[2] = _Options(side, batch, guard)

@@ -1,4 +1,4 @@
-"""One turn: the user's message, then all that the agents yield, each put in the log."""
+"""One turn: all that the agents yield in answer to a message, each put in the log."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -9,6 +9,7 @@ from typing import Any
 from ..schema import Conflict, Event, LeaseLost, SessionNotFound, Timestamp, TurnlogError
 from ..schema.closing import LooseEnds
 from ..schema.event import new_id
+from ..schema.record import Cursor
 from ..sessions import Log, Session
 from .agent import Agent, Context
 from .failures import AgentError, describe, exits_as_errors, logger
@@ -40,8 +41,7 @@ class Turn:
         self._over = False
 
     async def play(self, team: Team) -> None:
-        """An exception is raised after an error event has been appended for it."""
-        await self._attempt(partial(self._session.append, self._message))
+        """Answer the message. An exception is raised after an error event was appended for it."""
         self._author = team.root.name
         try:
             with exits_as_errors():
@@ -87,9 +87,10 @@ class Turn:
         return []
 
     async def _is_same_session(self) -> bool:
-        mine = self._session.records[-1]
-        stored = self._log.records(mine.key, first_seq=mine.seq, limit=1)
-        return [record.cursor async for record in stored] == [mine.cursor]
+        now = await self._log.get(self._session.key, num_recent_events=0)
+        return (
+            Cursor.parse(now.cursor).incarnation == Cursor.parse(self._session.cursor).incarnation
+        )
 
     async def _pass_around(self, team: Team) -> None:
         agent = await self._attempt(partial(team.answering, self._message, self._past))

@@ -13,12 +13,11 @@ import anyio
 from anyio.abc import TaskStatus
 
 from ..bus.runs import RunKey, claim_runs, forget_run, wait_for_runs
-from ..schema import InvalidInput, LeaseLost, SessionKey, SessionNotFound, TurnlogError
+from ..schema import InvalidInput, LeaseLost, Run, SessionKey, SessionNotFound, TurnlogError
 from ..schema.key import check_id
 from ..schema.run import Ending
 from ..sessions import Log, Session
 from ..sessions.client import Client
-from ..sessions.runs import Started
 from .driver import Driver
 from .failures import RETRY_SECONDS, describe, exits_as_errors, logger, outlasting_outages
 from .leases import Lease, LeasedLog, Leases
@@ -163,13 +162,16 @@ class _Shift:
             lease.ask_to_stop()
 
     async def _take(self, key: SessionKey) -> None:
+        worker = self._worker
         with self._leases.holding(key) as lease:
             try:
-                if started := await self._runs.start_next(key, self._worker.id):
-                    run = started.run
+                with_message = not getattr(worker.driver, "appends_message", False)
+                start = await self._runs.start_next(key, worker.id, with_message=with_message)
+                if run := start.run:
+                    session = Session.of_run(worker.log.connections, start, run.id)
                     lease.run_id = run.id
                     self._pass_on_stop(lease)
-                    ending, error = await self._carry_out(lease, started)
+                    ending, error = await self._carry_out(lease, session, run)
                     await outlasting_outages(partial(self._runs.finish, key, run.id, ending, error))
             except SessionNotFound:
                 if lease.run_id:
@@ -179,8 +181,10 @@ class _Shift:
                 # Its reservation or lease runs out, and another process sees to it.
                 logger.warning("Had to let go of a run of %s: %s", key, error)
 
-    async def _carry_out(self, lease: Lease, started: Started) -> tuple[Ending, str | None]:
-        driving = asyncio.create_task(self._drive(lease, started))
+    async def _carry_out(
+        self, lease: Lease, session: Session, run: Run
+    ) -> tuple[Ending, str | None]:
+        driving = asyncio.create_task(self._drive(lease, session, run))
         try:
             await asyncio.wait([driving, lease.stop], return_when="FIRST_COMPLETED")
             if not driving.done():
@@ -196,12 +200,10 @@ class _Shift:
             # An agent that ignores cancellation is silenced before the run is closed.
             lease.end()
 
-    async def _drive(self, lease: Lease, started: Started) -> tuple[Ending, str | None]:
-        log, run = LeasedLog(self._worker.log, lease), started.run
-        session = Session(log.connections, started.snapshot, [], run_id=run.id)
+    async def _drive(self, lease: Lease, session: Session, run: Run) -> tuple[Ending, str | None]:
         try:
             with exits_as_errors():
-                await self._worker.driver.drive(log, session, run)
+                await self._worker.driver.drive(LeasedLog(self._worker.log, lease), session, run)
         except (Exception, BaseExceptionGroup) as error:
             if isinstance(error, LeaseLost | SessionNotFound):
                 logger.warning("The run %r of %s was cut off: %s", run.id, lease.key, error)

@@ -13,19 +13,13 @@ from ..schema.state import apply_writes, is_temp
 from .client import Client
 from .connections import Connections
 from .reader import Snapshot, Vanished
+from .runs import Taken
 
 
 class Session:
     """A session's `state`, `events` and `artifacts` (name to latest version), as of `seq`."""
 
-    def __init__(
-        self,
-        connections: Connections,
-        snapshot: Snapshot,
-        records: list[Record],
-        *,
-        run_id: str | None = None,
-    ) -> None:
+    def __init__(self, connections: Connections, snapshot: Snapshot, records: list[Record]) -> None:
         self.key: SessionKey = snapshot.key
         self.state: dict[str, Any] = snapshot.state
         self.artifacts: dict[str, int] = snapshot.artifacts
@@ -35,7 +29,15 @@ class Session:
         self._connections = connections
         self._head = snapshot.head
         self._invocation = ""
-        self._run_id = run_id
+        self._run_id: str | None = None
+
+    @classmethod
+    def of_run(cls, connections: Connections, start: Taken, run_id: str) -> Self:
+        """A handle tied to a run that has just been started, made without a read."""
+        session = cls(connections, start.snapshot, [])
+        session._run_id = run_id
+        session._apply(start.records)
+        return session
 
     @classmethod
     def at(cls, connections: Connections, key: SessionKey, cursor: str) -> Self:

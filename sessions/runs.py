@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..bus.appends import Guard
-from ..schema import Conflict, Event, LimitExceeded, RunNotFound, SessionBusy, SessionKey
+from ..schema import Conflict, Event, LimitExceeded, Record, RunNotFound, SessionBusy, SessionKey
 from ..schema.closing import LooseEnds
 from ..schema.draft import draft_event, draft_runs
 from ..schema.record import Cursor
@@ -29,13 +29,17 @@ class _Step(NamedTuple):
     changed: Sequence[Run] = ()
     events: Sequence[Event] = ()
     """Go before the change, and only if the session has had no record since it was read."""
+    opening: Event | None = None
+    """Goes after it."""
 
 
-class Started(NamedTuple):
-    run: Run
-    """With its message."""
+class Taken(NamedTuple):
+    """A step that was taken."""
+
+    run: Run | None
     snapshot: Snapshot
-    """The session, with its state, just after the record of the start."""
+    """The session just before it."""
+    records: list[Record]
 
 
 class Runs:
@@ -69,8 +73,7 @@ class Runs:
                 raise LimitExceeded(f"A session may have at most {MAX_QUEUED_RUNS} runs waiting.")
             return _Step(run, [run])
 
-        answer, _ = await self._take_step(key, run.id, decide)
-        return answer or run
+        return (await self._take_step(key, run.id, decide)).run or run
 
     async def cancel(self, key: SessionKey, run_id: str | None) -> Run | None:
         def decide(read: RunsSnapshot) -> _Step:
@@ -81,11 +84,15 @@ class Runs:
                 return _Step(run)
             return _Step(cancelled := _stopped(run, "cancelled", None), [cancelled])
 
-        answer, _ = await self._take_step(key, run_id, decide)
-        return answer
+        return (await self._take_step(key, run_id, decide)).run
 
-    async def start_next(self, key: SessionKey, worker: str) -> Started | None:
-        """Start the session's first queued run, unless one is running."""
+    async def start_next(
+        self, key: SessionKey, worker: str, *, with_message: bool = False
+    ) -> Taken:
+        """Start the session's first queued run, unless one is running. It keeps its message.
+
+        `with_message` appends that message in the same step.
+        """
         attempt: Run | None = None
 
         def decide(read: RunsSnapshot) -> _Step:
@@ -98,10 +105,10 @@ class Runs:
                 mine = attempt and (first.id, first.worker) == (attempt.id, worker)
                 return _Step(attempt if mine else None)
             attempt = replace(first, status="running", worker=worker, start_seq=read.head.seq)
-            return _Step(attempt, [replace(attempt, message=None)])
+            opening = first.message if with_message else None
+            return _Step(attempt, [replace(attempt, message=None)], opening=opening)
 
-        run, snapshot = await self._take_step(key, None, decide, with_state=True)
-        return run and Started(run, snapshot)
+        return await self._take_step(key, None, decide, with_state=True)
 
     async def finish(
         self, key: SessionKey, run_id: str, ending: Ending, error: str | None = None
@@ -146,25 +153,24 @@ class Runs:
         decide: Callable[[RunsSnapshot], _Step],
         *,
         with_state: bool = False,
-    ) -> tuple[Run | None, Snapshot]:
+    ) -> Taken:
         deadline = time.monotonic() + self._link.settings.timeout
         while True:
             read = await self._reader.runs(key, run_id, with_state=with_state)
             step = decide(read)
             try:
-                return step.answer, await self._append(read, step)
+                return Taken(step.answer, read.snapshot, await self._append(read, step))
             except Conflict:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
 
-    async def _append(self, read: RunsSnapshot, step: _Step) -> Snapshot:
-        """Returns the snapshot that was read, with its head at the step's last record."""
+    async def _append(self, read: RunsSnapshot, step: _Step) -> list[Record]:
         snapshot = read.snapshot
         if not step.changed:
             # The answer may rest on a record whose own writer is still waiting for history.
             await self._appender.confirm(snapshot)
-            return snapshot
+            return []
         after = {run.id: run for run in (*read.open, *step.changed)}.values()
         statuses = {run.status for run in after}
         can_start = "queued" in statuses and "running" not in statuses
@@ -178,9 +184,9 @@ class Runs:
             # A start notes the seq, and an end closes what it saw: both need the head unmoved.
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
         drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
-        *_, last = await self._appender.append(snapshot.key, drafts, guard)
-        head = snapshot.head._replace(position=last.position, seq=last.seq, epoch=last.epoch)
-        return snapshot._replace(head=head)
+        if step.opening:
+            drafts.append(draft_event(step.opening))
+        return await self._appender.append(snapshot.key, drafts, guard)
 
 
 def _stopped(run: Run, stop: Stop, reason: str | None) -> Run:

@@ -28,6 +28,8 @@ class AdkDriver:
     streamed, unless a `run_config` says otherwise.
     """
 
+    appends_message = True
+
     def __init__(
         self, target: BaseNode | App | Runner, *, run_config: RunConfig | None = None
     ) -> None:

@@ -192,7 +192,7 @@ async def test_a_run_that_was_ended_for_its_worker_writes_nothing_more(log):
     await log.create(KEY)
     await log.submit(KEY, "Hi")
     runs = (await log.connections.client()).runs
-    started, _ = await runs.start_next(KEY, "paused")
+    started = (await runs.start_next(KEY, "paused")).run
     driver = AdkDriver(agent([lambda: runs.finish(KEY, started.id, "interrupted"), "Late"]))
     with pytest.raises(LeaseLost):
         await driver.drive(log, await log.get(KEY), started)

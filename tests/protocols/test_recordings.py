@@ -16,7 +16,7 @@ class Appender:
         self._recordings = recordings
 
     async def drive(self, log, session, run):
-        await session.append_many([run.message, *self._recordings[session.key.session]])
+        await session.append_many(self._recordings[session.key.session])
 
 
 def of_kind(page, kind):

@@ -17,6 +17,7 @@ from turnlog.schema import (
     SessionKey,
     SessionNotFound,
 )
+from turnlog.sessions import Session
 
 
 @pytest.fixture(params=[True, False], ids=["bus-acknowledges", "history-acknowledges"])
@@ -34,6 +35,15 @@ async def statuses(log, *ids):
     return [(await log.run(KEY, each)).status for each in ids]
 
 
+async def test_of_rivals_that_start_a_run_with_its_message_one_wins(log, client):
+    await log.submit(KEY, "Hi")
+    rivals = (client.runs.start_next(KEY, f"w{n}", with_message=True) for n in range(3))
+    [start] = [start for start in await asyncio.gather(*rivals) if start.run]
+    session, stored = Session.of_run(log.connections, start, start.run.id), await log.get(KEY)
+    assert (session.cursor, session.events) == (stored.cursor, stored.events)
+    assert [event.text for event in stored.events] == ["Hi"]
+
+
 async def test_runs_take_turns_and_viewers_see_each_status(log, client):
     updated = (await log.get(KEY)).updated
     for each in "ab":
@@ -43,8 +53,7 @@ async def test_runs_take_turns_and_viewers_see_each_status(log, client):
     assert await claim_runs(client.link.bus, 5, []) == ([], [])
 
     starts = await asyncio.gather(*(client.runs.start_next(KEY, f"w{n}") for n in range(3)))
-    [(started, snapshot)] = filter(None, starts)
-    assert snapshot.head.cursor == (await log.get(KEY)).cursor
+    [started] = [start.run for start in starts if start.run]
     assert (started.id, started.message.text) == ("a", "Hi a")
     assert [run.id for run in await log.open_runs(KEY)] == ["a", "b"]
     waiting = asyncio.create_task(log.wait(KEY, "a"))
@@ -94,7 +103,7 @@ async def test_a_cancelled_run_that_never_started_waits_for_no_worker(log, clien
     assert (await log.cancel(KEY)).status == "cancelled"
     assert (await log.status()).waiting_runs == {}
     assert await log.cancel(KEY) is None
-    assert await client.runs.start_next(KEY, "w") is None
+    assert (await client.runs.start_next(KEY, "w")).run is None
 
 
 async def test_a_run_cut_short_keeps_its_text_and_closes_its_calls(log, client):
