@@ -15,6 +15,7 @@ from ..history.purging import find_purgeable
 from ..schema import LeaseLost, Misconfigured, Timestamp
 from ..schema.record import decode_stored_record
 from ..sessions import Log
+from ..sessions.forking import clear_abandoned_forks
 from ..sessions.link import Link
 from .erasing import keep_finishing_erasures
 from .loop import ConsumerLoop
@@ -25,6 +26,7 @@ IDLE_MS = 10_000
 
 _TIDY_SECONDS = 1.0
 _GATHER_SECONDS = 0.04
+_CHORES = (reap_runs, keep_finishing_erasures, clear_abandoned_forks)
 
 
 async def consume_sessions(
@@ -32,11 +34,11 @@ async def consume_sessions(
 ) -> None:
     """Run a session consumer until cancelled. Any number of them share the partitions.
 
-    Being the one role that is always up, it also ends the runs and finishes the erasures of
-    processes that have died.
+    Being the one role that is always up, it also ends the runs, finishes the erasures and clears
+    the forks of processes that have died.
     """
     client = await log.connections.client()
-    chores = [client.link.spawn(chore(client)) for chore in (reap_runs, keep_finishing_erasures)]
+    chores = [client.link.spawn(chore(client)) for chore in _CHORES]
     try:
         await ConsumerLoop(client.link, SessionJob(client.link)).run(task_status=task_status)
     finally:

@@ -27,6 +27,10 @@ def row_id(partition: int, position: int) -> int:
     return (partition << _PARTITION_SHIFT) + position
 
 
+def partition_of_row(row_id: int) -> int:
+    return row_id >> _PARTITION_SHIFT
+
+
 def position_of(row_id: int) -> int:
     return row_id & ((1 << _PARTITION_SHIFT) - 1)
 

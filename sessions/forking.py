@@ -4,6 +4,7 @@ A long one takes several appends. Until the last of them its head has no time, a
 is there only for its writer.
 """
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -11,10 +12,11 @@ import anyio
 from msgspec.structs import replace
 
 from ..bus.appends import Guard
+from ..history.forks import read_unfinished_forks
 from ..schema import Conflict, Record, SessionKey, SessionNotFound, Timestamp, TurnlogError
 from ..schema.draft import Draft, draft_creation, draft_event, fingerprint
 from ..schema.event import new_id
-from ..schema.record import ForkPoint, decode_record
+from ..schema.record import ForkPoint, RecordHeader, decode_record
 from ..schema.state import own_keys
 from .client import Client
 from .lifecycle import begin_session, end_session
@@ -23,6 +25,8 @@ from .reporting import Progress
 
 _NO_TIME = Timestamp("")
 _CLEAN_UP_SECONDS = 2
+_ABANDONED_SECONDS = 3600
+_LOOK_SECONDS = 3600
 
 
 async def fork(client: Client, source: Snapshot, key: SessionKey, progress: Progress) -> None:
@@ -38,13 +42,27 @@ async def fork(client: Client, source: Snapshot, key: SessionKey, progress: Prog
                 reason = f"{key} was deleted or created by another writer during the fork"
                 raise Conflict(last.seq, 0, reason) from error
     except BaseException:
-        # This only frees the space early. If it fails, the copy stays hidden.
+        # This only frees the space early. If it fails, the copy is cleared as abandoned.
         with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(TurnlogError):
             await end_session(client, key, _guard(last))
         raise
 
 
-def _guard(last: Record) -> Guard:
+async def clear_abandoned_forks(client: Client) -> None:
+    """Until cancelled, delete the unfinished forks that have not grown for an hour.
+
+    Nobody can see such a copy, so it would outlive the deletion of its source.
+    """
+    while True:
+        with suppress(TurnlogError):
+            before_us = (time.time() - _ABANDONED_SECONDS) * 1_000_000
+            for last in await client.link.history.read(read_unfinished_forks):
+                if last.appended_us < before_us:
+                    await end_session(client, last.key, _guard(last))
+        await anyio.sleep(_LOOK_SECONDS)
+
+
+def _guard(last: Record | RecordHeader) -> Guard:
     return Guard(incarnation=last.incarnation, seq=last.seq)
 
 

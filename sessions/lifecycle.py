@@ -35,7 +35,12 @@ async def delete_session(client: Client, key: SessionKey) -> None:
             return await client.appender.confirm(snapshot._replace(head=latest))
 
 
-async def end_session(client: Client, key: SessionKey, guard: Guard) -> None:
-    """Delete if the guard holds. Without one, a resend could delete the next session of that id."""
+async def end_session(client: Client, key: SessionKey, guard: Guard) -> bool:
+    """Delete if the guard holds, and say whether it did.
+
+    Without a guard, a resend could delete the next session of that id.
+    """
     with suppress(SessionNotFound, Conflict):
         await client.appender.append(key, [draft_deletion()], guard)
+        return True
+    return False

@@ -8,6 +8,7 @@ import pytest
 
 from support.deployment import caught_up
 from support.events import KEY, say, setting
+from support.waiting import eventually
 from turnlog.consumers import erase
 from turnlog.schema import (
     Conflict,
@@ -19,6 +20,7 @@ from turnlog.schema import (
 )
 from turnlog.schema.draft import MAX_APPEND_EVENTS
 from turnlog.schema.head import PAGE_RECORDS
+from turnlog.sessions import forking
 
 FORK = SessionKey("shop", "ann", "copy")
 
@@ -150,3 +152,19 @@ async def test_erasing_a_user_takes_their_unfinished_fork_too(log, deployment):
     await anyio.to_thread.run_sync(deployment.python("-c", KILLED_IN_MID_FORK).wait)
     await erase(log, "shop", "ann")
     assert deployment.sql("SELECT count(*) FROM turnlog_records WHERE kind = 'event'") == [(0,)]
+
+
+async def test_a_session_consumer_clears_an_abandoned_fork(log, deployment, monkeypatch):
+    def stored():
+        return deployment.sql("SELECT session FROM turnlog_sessions ORDER BY session")
+
+    await long_session(log)
+    await anyio.to_thread.run_sync(deployment.python("-c", KILLED_IN_MID_FORK).wait)
+    await caught_up(log)
+    with anyio.move_on_after(0.3):
+        await forking.clear_abandoned_forks(await log.connections.client())
+    await caught_up(log)
+    assert deployment.sql("SELECT max(deleted), count(*) FROM turnlog_sessions") == [(0, 2)]
+    monkeypatch.setattr(forking, "_ABANDONED_SECONDS", 0)
+    async with deployment.consuming():
+        await eventually(lambda: stored() == [("s1",)])
