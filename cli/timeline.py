@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_ABOUT = {"state": "", "artifact": "the artifact ", "run": "the run ", "past": "a past write of "}
 _SHOWN_CHARACTERS = 100
 _POINT = "A seq, or a time such as 2026-06-09T10:13:20Z."
 
@@ -252,7 +253,7 @@ def _describe(found: Difference) -> str:
     )
     if found.about == "log":
         return f"{where}: history has lost {expected}. Restore it from a backup."
-    what = {"state": "", "artifact": "the artifact ", "past": "a past write of "}[found.about]
+    what = _ABOUT[found.about]
     if found.stored == found.expected:
         return f"{where}: {what}{one_line(found.key)} is not marked with the record that wrote it"
     return f"{where}: {what}{one_line(found.key)} is stored as {stored}; the log says {expected}"

@@ -19,10 +19,10 @@ from ..bus.files import rewrite_files
 from ..bus.runs import forget_run
 from ..bus.server import together
 from ..history import erasures
-from ..schema import Conflict, SessionKey, SessionNotFound, TurnlogError, Unavailable
-from ..schema.draft import draft_deletion
+from ..schema import SessionNotFound, TurnlogError, Unavailable
 from ..schema.erasure import Erasure
 from ..sessions.client import Client
+from ..sessions.lifecycle import end_session
 from ..sessions.reader import KEYS_A_PAGE
 from ..sessions.reporting import Progress, no_progress
 
@@ -74,14 +74,6 @@ async def finish_erasures(client: Client, on_progress: Progress = no_progress) -
             await history.write(partial(erasures.mark_done, erasure=erasure, remains=left))
 
 
-async def delete_if(client: Client, key: SessionKey, guard: Guard) -> bool:
-    """Delete a session if the guard holds, and say whether it did."""
-    with suppress(SessionNotFound, Conflict):
-        await client.appender.append(key, [draft_deletion()], guard)
-        return True
-    return False
-
-
 async def _take_out_of_history(client: Client, erasure: Erasure) -> Erasure:
     for _ in range(_MOST_ROUNDS):
         if erasure.stage != "requested":
@@ -104,7 +96,7 @@ async def _delete_sessions(client: Client, erasure: Erasure) -> None:
             return
         if heads:
             deleted = await together(
-                delete_if(client, key, Guard(incarnation=head.incarnation))
+                end_session(client, key, Guard(incarnation=head.incarnation))
                 for key, head in heads.items()
             )
             # Counted here, since a purge may take the rows before the erasure does.

@@ -5,14 +5,13 @@ from collections import deque
 from ..history.backlogs import Backlog
 from ..history.database import Database, position_of
 from ..history.reads import read_span
-from ..schema.head import Span
+from ..schema.head import ANY_EPOCH, Span
 from ..schema.record import RawRecord
 from .definition import Consumer
 
 LANE_BYTES = 32 * 1024
 
 _FIRST_PAGE = 16
-_ANY_EPOCH = 2**62
 
 
 class Lane:
@@ -67,7 +66,7 @@ class Lane:
     async def fill(self, history: Database, consumer: Consumer) -> None:
         """Read the next page. The consumer may want nothing of it."""
         incarnation = position_of(self.session_id)
-        span = Span(self.partition, _ANY_EPOCH, incarnation, self._seq, self._read, self._upto)
+        span = Span(self.partition, ANY_EPOCH, incarnation, self._seq, self._read, self._upto)
         page = await history.read(lambda tx: read_span(tx, span, self._page))
         if not page:
             self._read = span.upto

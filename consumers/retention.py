@@ -14,16 +14,20 @@ from ..bus.keys import partition_of
 from ..bus.reads import read_chunks
 from ..bus.server import together
 from ..history import erasures as records
+from ..history.database import Database
+from ..history.shared import Owner, next_owner
+from ..history.trimming import drop_writes, find_older, find_oldest_needed
 from ..schema import InvalidInput, SessionKey, SessionNotFound, Timestamp, Unavailable
 from ..schema.erasure import Erasure
 from ..schema.key import check_id
 from ..schema.record import RawRecord
 from ..sessions import Log
 from ..sessions.client import Client
+from ..sessions.lifecycle import end_session
 from ..sessions.reporting import Progress, no_progress
 from .audit.sink import AUDIT_CONSUMER
-from .erasing import STEPS, delete_if, finish_erasures
-from .standing_in import standing_in
+from .erasing import STEPS, finish_erasures
+from .standing_in import catch_up, standing_in
 
 AUDIT_WAIT_SECONDS = 120.0
 
@@ -97,6 +101,7 @@ async def prune(
     """Delete each session that has had no append for `older_than` and has no open run.
 
     Yields them as they go, or with `dry_run` as they would. One that is written to meanwhile stays.
+    At the end go the past values of shared keys that are as old, and that no session has seen.
     """
     if not isinstance(older_than, timedelta) or older_than <= timedelta(0):
         raise InvalidInput(f"`older_than` must be a timedelta above zero, not {older_than!r:.40}.")
@@ -108,6 +113,28 @@ async def prune(
             if pruned:
                 yield pruned
         after = page[-1].key
+    if not dry_run:
+        await catch_up(client.link)
+        async for owner in _owners(client.link.history, app, user):
+            await _trim_past(client.link.history, owner, max(cutoff_us, 0))
+
+
+async def _owners(history: Database, app: str | None, user: str | None) -> AsyncIterator[Owner]:
+    """The apps and users whose shared keys a prune covers."""
+    if app:
+        yield app, user or ""
+    owner: Owner | None = (app or "", "")
+    while not user and (owner := await history.read(partial(next_owner, after=owner))):
+        if app and owner[0] != app:
+            return
+        yield owner
+
+
+async def _trim_past(history: Database, owner: Owner, cutoff_us: int) -> None:
+    await anyio.lowlevel.checkpoint()
+    needed = await history.read(lambda tx: find_oldest_needed(tx, owner, cutoff_us))
+    while writes := await history.read(lambda tx: find_older(tx, owner, needed)):
+        await history.write(partial(drop_writes, writes=writes))
 
 
 async def _cutoff_us(client: Client, age: timedelta) -> int:
@@ -127,7 +154,7 @@ async def _prune(client: Client, key: SessionKey, cutoff_us: int, dry_run: bool)
             return None
         # Any record since the read, a run's too, moves the head.
         unmoved = Guard(incarnation=head.incarnation, position=head.position, epoch=head.epoch)
-        if dry_run or await delete_if(client, key, unmoved):
+        if dry_run or await end_session(client, key, unmoved):
             return Pruned(key, Timestamp.from_ns(appended_us * 1000))
     return None
 

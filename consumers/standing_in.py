@@ -1,4 +1,4 @@
-"""Doing the session consumer's work, so that an erasure or a backup need not wait for one."""
+"""Doing the session consumer's work, so that erasures, prunes and backups need not wait for one."""
 
 import asyncio
 from collections.abc import Awaitable, Collection
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import anyio
 
-from ..bus.extents import read_extents
+from ..bus.extents import read_extents, wait_until_applied
 from ..schema import LeaseLost
 from ..sessions.link import Link
 from .session import SessionJob
@@ -35,6 +35,12 @@ async def standing_in(link: Link, partitions: Collection[int], work: Awaitable[T
             task.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def catch_up(link: Link) -> None:
+    """Return once history has all that Redis holds now."""
+    partitions = range(link.bus.partitions)
+    await standing_in(link, partitions, wait_until_applied(link.bus, partitions))
 
 
 async def _apply_what_is_stuck(link: Link, partitions: Collection[int]) -> None:

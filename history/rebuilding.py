@@ -11,28 +11,26 @@ import msgspec
 
 from ..schema import SessionKey
 from ..schema.folding import values_of
-from ..schema.head import PAGE_RECORDS, Span, Value
+from ..schema.head import ANY_EPOCH, PAGE_RECORDS, Span, Value
 from ..schema.record import decode_record
 from ..schema.state import REMOVED_JSON, is_shared
-from .database import Transaction, position_of, row_id
+from .database import Transaction, partition_of_row, position_of, row_id
 from .reads import read_span
-from .shared import SharedWrite, shared_writes_of
+from .runs import RunRow, run_row
+from .shared import Owner, SharedWrite, shared_writes_of
 
 _SESSIONS_A_PAGE = 1000
-_ANY_EPOCH = 2**62
-
-Owner = tuple[str, str]
-"""An app and a user, or an app and no user."""
 
 
 class Difference(msgspec.Struct, frozen=True):
     """Where what is stored is not what the log says. Values are JSON text, or None for no value.
 
-    `state` is about a key's current value, `artifact` about a version, and `past` about one write
-    of a shared key. `log` says that records are missing or unreadable, which has no repair.
+    `state` is about a key's current value, `artifact` about a version, `run` about a run, and
+    `past` about one write of a shared key. `log` says that records are missing or unreadable,
+    which has no repair.
     """
 
-    about: Literal["state", "artifact", "past", "log"]
+    about: Literal["state", "artifact", "run", "past", "log"]
     app: str
     user: str
     session: str
@@ -51,15 +49,16 @@ class SessionFold:
         self._key = key
         self._position = 0
         self._latest: dict[tuple[str, str], Value] = {}
+        self._runs: dict[str, RunRow] = {}
 
     def step(self, transaction: Transaction, *, repair: bool) -> list[Difference]:
         """Take the next page, and after the last one compare the state."""
         self.is_done = True
         if not (rows := list(transaction.run("live_session_end", id=self._id))):
             return []
-        [(end,)], partition = rows, _partition_of(self._id)
+        [(end,)], partition = rows, partition_of_row(self._id)
         where = (position_of(self._id), max(self.seq, 0), self._position, end)
-        page = read_span(transaction, Span(partition, _ANY_EPOCH, *where), PAGE_RECORDS)
+        page = read_span(transaction, Span(partition, ANY_EPOCH, *where), PAGE_RECORDS)
         app, user, session = ids = self._key.app, self._key.user, self._key.session
         if (shared := self._fold(partition, page)) is None:
             return [Difference("log", *ids, "", None, f"the record after seq {self.seq}")]
@@ -68,6 +67,7 @@ class SessionFold:
         if self.is_done:
             values = self._latest.values()
             found += _compare(transaction, (app, user, self._id), session, values, repair)
+            found += self._compare_runs(transaction, repair)
         return found
 
     def _fold(self, partition: int, page: list[bytes]) -> list[SharedWrite] | None:
@@ -81,12 +81,27 @@ class SessionFold:
             if record.seq != self.seq + (record.kind in ("created", "event")):
                 return None
             self.seq, self._position = record.seq, record.position
+            if record.run:
+                self._runs[record.run.id] = run_row(self._id, record.position, record.run)
             values = list(values_of(record))
             own = {value[:2]: value for value in values if not is_shared(value.scope)}
             self._latest |= own
             if len(own) < len(values):
                 shared += shared_writes_of(row_id(partition, record.position), record)
         return shared if page else None
+
+    def _compare_runs(self, transaction: Transaction, repair: bool) -> list[Difference]:
+        rows = transaction.run("session_runs", id=self._id)
+        stored, expected = {row.id: row for row in map(RunRow._make, rows)}, self._runs
+        if repair and stored != expected:
+            transaction.run("delete_runs", id=self._id)
+            transaction.run_rows("save_runs", list(expected.values()))
+        ids = self._key.app, self._key.user, self._key.session
+        return [
+            Difference("run", *ids, run, *(_text(row and row.data) for row in (was, right)))
+            for run in sorted(stored.keys() | expected.keys())
+            if (was := stored.get(run)) != (right := expected.get(run))
+        ]
 
 
 def count_sessions(transaction: Transaction) -> int:
@@ -98,14 +113,6 @@ def read_sessions(transaction: Transaction, after: int) -> list[tuple[int, Sessi
     """A page of the live sessions whose ids follow this one."""
     rows = transaction.run("live_sessions_after", after=after, limit=_SESSIONS_A_PAGE)
     return [(session_id, SessionKey(*ids)) for session_id, *ids in rows]
-
-
-def next_owner(transaction: Transaction, after: Owner) -> Owner | None:
-    """The next app or user that may have shared keys."""
-    # No id holds NUL, so the id that comes right after "a" is "a\x01".
-    start = {"app": after[0], "owner": f"{after[1]}\x01"}
-    queries = ("next_owner_in_state", "next_owner_in_shared_writes")
-    return min((row for each in queries for row in transaction.run(each, **start)), default=None)
 
 
 def compare_shared(transaction: Transaction, owner: Owner, *, repair: bool) -> list[Difference]:
@@ -164,10 +171,6 @@ def _compare_past(
         )
         for write in wrong
     ]
-
-
-def _partition_of(session_id: int) -> int:
-    return session_id // row_id(1, 0)
 
 
 def _text(data: bytes | str | None) -> str | None:

@@ -1,6 +1,7 @@
 """Runs in history: the latest state of each."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..schema import SessionKey
 from ..schema.codec import encode
@@ -9,9 +10,23 @@ from ..schema.run import Run, decode_run
 from .database import Transaction, row_id
 
 
+class RunRow(NamedTuple):
+    """A row of `turnlog_runs`."""
+
+    session_id: int
+    id: str
+    status: str
+    version: int
+    data: bytes
+
+
+def run_row(session_id: int, version: int, run: Run) -> RunRow:
+    return RunRow(session_id, run.id, run.status, version, encode(run))
+
+
 def store_runs(transaction: Transaction, runs: dict[tuple[int, str], tuple[int, Run]]) -> None:
     """Store, by session id and run id, a version and the run."""
-    rows = [(*slot, run.status, version, encode(run)) for slot, (version, run) in runs.items()]
+    rows = [run_row(session_id, *latest) for (session_id, _), latest in runs.items()]
     transaction.run_rows("save_runs", rows)
 
 

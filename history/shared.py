@@ -12,6 +12,9 @@ from .database import Transaction, row_id
 
 _HIGHEST_VERSION = 2**63 - 1
 
+Owner = tuple[str, str]
+"""An app and a user, or an app and no user."""
+
 
 class SharedWrite(NamedTuple):
     """A row of `turnlog_shared_writes`."""
@@ -47,10 +50,27 @@ def forget_shared_writes(transaction: Transaction, app: str, user: str) -> None:
     transaction.run("disown_shared_writes", app=app, user=user, origin=encode(Origin()))
 
 
+def next_owner(transaction: Transaction, after: Owner) -> Owner | None:
+    """The next app or user that may have shared keys."""
+    # No id holds NUL, so the id that comes right after "a" is "a\x01".
+    start = {"app": after[0], "owner": f"{after[1]}\x01"}
+    queries = ("next_owner_in_state", "next_owner_in_shared_writes")
+    return min((row for each in queries for row in transaction.run(each, **start)), default=None)
+
+
 def read_shared_at(
     transaction: Transaction, app: str, user: str, moment: Moment
 ) -> list[tuple[Value, Origin]]:
     """The last write, as of a moment, of each key that the user's sessions share."""
+    owners = ((app, ""), (app, user))
+    return [write for owner in owners for write in read_owned_at(transaction, owner, moment)]
+
+
+def read_owned_at(
+    transaction: Transaction, owner: Owner, moment: Moment
+) -> list[tuple[Value, Origin]]:
+    """The last write, as of a moment, of each of an app's or a user's keys."""
+    app, user = owner
     first = row_id(moment.partition, 0)
     bounds = {
         "first": first,
@@ -58,11 +78,10 @@ def read_shared_at(
         "beyond": first + moment.beyond,
         "last": row_id(moment.partition + 1, 0) - 1,
         "appended_us": moment.appended_us,
+        "highest": moment.beyond if user else _HIGHEST_VERSION,
     }
+    rows = transaction.run("shared_writes_at", app=app, owner=user, **bounds)
     return [
-        (Value("user" if owner else "app", key.decode(), version, json), decode_origin(origin))
-        for owner, highest in (("", _HIGHEST_VERSION), (user, moment.beyond))
-        for key, version, json, origin in transaction.run(
-            "shared_writes_at", app=app, owner=owner, highest=highest, **bounds
-        )
+        (Value("user" if user else "app", key.decode(), version, json), decode_origin(origin))
+        for key, version, json, origin in rows
     ]

@@ -31,6 +31,10 @@ class Value(NamedTuple):
     json: bytes
 
 
+ANY_EPOCH = 2**62
+"""For a span of what history has, whose positions are never given out again."""
+
+
 class Span(NamedTuple):
     """The records of one session from a seq on, with positions in `(after, upto]`."""
 

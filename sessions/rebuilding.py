@@ -9,6 +9,7 @@ from anyio.lowlevel import checkpoint
 from ..history import rebuilding as sql
 from ..history.database import Database
 from ..history.rebuilding import Difference
+from ..history.shared import Owner, next_owner
 from ..schema import SessionKey
 from .reporting import Progress
 
@@ -73,8 +74,8 @@ async def _session(
 
 
 async def _shared_keys(history: Database, repair: bool) -> AsyncIterator[Difference]:
-    owner: sql.Owner | None = ("", "")
-    while owner := await history.read(partial(sql.next_owner, after=owner)):
+    owner: Owner | None = ("", "")
+    while owner := await history.read(partial(next_owner, after=owner)):
         await checkpoint()
         differences = await history.read(partial(sql.compare_shared, owner=owner, repair=False))
         if differences and repair:

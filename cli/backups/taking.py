@@ -5,10 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ...bus.extents import wait_until_applied
 from ...consumers.audit.copying import copy_audit
 from ...consumers.audit.disk import sync
-from ...consumers.standing_in import standing_in
+from ...consumers.standing_in import catch_up
 from ...history.migrations import read_deployment
 from ...history.snapshots import copy_history, sqlite_file
 from ...schema import InvalidInput, Timestamp
@@ -33,8 +32,7 @@ async def take_backup(settings: Settings, folder: str | os.PathLike[str]) -> Man
     taken_at = Timestamp.now().text
     async with Log(settings) as log:
         link = (await log.connections.client()).link
-        partitions = range(link.bus.partitions)
-        await standing_in(link, partitions, wait_until_applied(link.bus, partitions))
+        await catch_up(link)
         deployment = await read_deployment(link.history)
     assert deployment, "A client has opened this history."
     target.parent.mkdir(parents=True, exist_ok=True)

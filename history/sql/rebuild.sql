@@ -16,14 +16,6 @@ FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_shared_writes
 WHERE app = wanted.column1 AND owner = wanted.column2 AND key = wanted.column3
     AND version = wanted.column4
 
--- name: next_owner_in_state
-SELECT app, user_id FROM turnlog_state WHERE (app, user_id) >= (:app, :owner)
-ORDER BY app, user_id LIMIT 1
-
--- name: next_owner_in_shared_writes
-SELECT app, owner FROM turnlog_shared_writes WHERE (app, owner) >= (:app, :owner)
-ORDER BY app, owner LIMIT 1
-
 -- name: last_shared_writes
 SELECT written.key, written.version, written.value
 FROM (
@@ -37,3 +29,6 @@ WHERE app = :app AND owner = :owner AND written.key = latest.key
 DELETE FROM turnlog_state
 WHERE app = :app AND user_id = :user AND session_id = :id AND scope = :scope
     AND key = :key
+
+-- name: session_runs
+SELECT session_id, id, status, version, data FROM turnlog_runs WHERE session_id = :id

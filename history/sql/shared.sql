@@ -7,6 +7,14 @@ VALUES $rows
 ON CONFLICT (app, owner, key, version, record_id, appended_us) DO UPDATE SET
     user_id = excluded.user_id, origin = excluded.origin, value = excluded.value
 
+-- name: next_owner_in_state
+SELECT app, user_id FROM turnlog_state WHERE (app, user_id) >= (:app, :owner)
+ORDER BY app, user_id LIMIT 1
+
+-- name: next_owner_in_shared_writes
+SELECT app, owner FROM turnlog_shared_writes WHERE (app, owner) >= (:app, :owner)
+ORDER BY app, owner LIMIT 1
+
 -- name: shared_writes_at
 -- Each key's last write as of a moment: see `Moment.includes`.
 SELECT written.key, written.version, written.value, written.origin
@@ -33,3 +41,25 @@ WHERE app = :app AND user_id = :user AND NOT (owner = '' AND EXISTS (
 -- name: disown_shared_writes
 UPDATE turnlog_shared_writes SET user_id = '', origin = :origin
 WHERE app = :app AND user_id = :user
+
+-- name: app_first_sessions
+SELECT min(id) FROM turnlog_sessions WHERE app = :app AND deleted = 0 GROUP BY id / :size
+
+-- name: user_first_sessions
+SELECT id FROM turnlog_sessions WHERE app = :app AND user_id = :user AND deleted = 0
+ORDER BY +id LIMIT 1
+
+-- name: replaced_writes
+-- A living session's own writes stay, since a rebuild looks for them.
+SELECT version FROM turnlog_shared_writes
+WHERE app = :app AND owner = :owner AND key = :key AND version < :version AND NOT EXISTS (
+    SELECT 1 FROM turnlog_records CROSS JOIN turnlog_sessions
+    WHERE turnlog_records.id = record_id AND turnlog_sessions.id = session_id AND deleted = 0
+)
+ORDER BY version LIMIT :limit
+
+-- name: drop_shared_writes
+DELETE FROM turnlog_shared_writes
+WHERE (app, owner, key, version) IN (
+    SELECT column1, column2, column3, column4 FROM (VALUES $rows) AS given
+)

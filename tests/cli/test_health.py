@@ -12,6 +12,7 @@ from turnlog.schema import Event, SessionKey
 KEY = SessionKey("shop", "ann", "s1")
 
 
+@pytest.mark.on(bus="standalone")
 async def test_status_passes_only_while_a_session_consumer_is_up(bare_log, cli):
     await bare_log.create(KEY)
     down = await cli.run("status", code=1)
@@ -26,6 +27,7 @@ async def test_status_passes_only_while_a_session_consumer_is_up(bare_log, cli):
     assert (await cli.run("status", "--json", code=1)).json["healthy"] is False
 
 
+@pytest.mark.on(bus="standalone")
 @pytest.mark.parametrize(("fsync", "keeper"), [(True, "Redis"), (False, "history")])
 async def test_status_says_when_an_append_is_safe(log, cli, keeper):
     assert f"an append returns once {keeper} has it" in (await cli.run("status")).out
@@ -40,7 +42,7 @@ async def test_a_consumer_warns_of_an_outage_and_outlasts_it(cli, redis_server):
     assert (await consumer.stop()).code == 0
 
 
-@pytest.mark.on(history="sqlite")
+@pytest.mark.on(history="sqlite", bus="standalone")
 async def test_status_names_the_cause_of_a_stall(bare_log, cli, deployment):
     await cli.start("consume", "session").prints("is running")
     with closing(sqlite3.connect(deployment.history_file)) as history:

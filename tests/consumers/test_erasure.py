@@ -14,7 +14,7 @@ from support.leftovers import files_with, keys_with, tables_of, tables_with
 from support.servers import RedisServer
 from support.waiting import eventually
 from turnlog.bus.erasing import drop_user
-from turnlog.bus.keys import partition_keys
+from turnlog.bus.keys import partition_keys, partition_of
 from turnlog.consumers import consume, consume_audit, consumer, erasing, list_parked, standing_in
 from turnlog.consumers.audit import read_audit, verify
 from turnlog.consumers.retention import erase, erasures
@@ -88,14 +88,19 @@ def add_unreadable_entry(deployment):
 
 
 def assert_gone(deployment):
-    assert keys_with(deployment.redis.client, MARK) == set()
+    """The files of replicas are their operator's to rewrite, and the erasure says so."""
+    for node in getattr(deployment.redis, "nodes", [deployment.redis]):
+        if node.client.info("replication")["role"] == "master":
+            assert keys_with(node.client, MARK) == set()
+            assert files_with(node.directory, MARK) == set()
     assert tables_with(deployment, MARK) == set()
-    assert files_with(deployment.redis.directory, MARK) == set()
     assert files_with(deployment.directory, MARK) == set()
 
 
-@pytest.mark.on(history=["sqlite", "postgres"])
+@pytest.mark.on(history=["sqlite", "postgres"], bus=["standalone", "sentinel", "cluster"])
 async def test_no_table_key_or_file_keeps_the_user_and_others_are_whole(deployment, log, folder):
+    has_replicas = hasattr(deployment.redis, "nodes")
+    server = deployment.redis.master_of(0) if has_replicas else deployment.redis
     async with deployment.running(consume_audit):
         await talk_together(log)
         add_unreadable_entry(deployment)
@@ -105,12 +110,14 @@ async def test_no_table_key_or_file_keeps_the_user_and_others_are_whole(deployme
         await caught_up(log, "audit")
         # A new table fails here until this test puts the user in it, and below until it is erased.
         assert tables_with(deployment, MARK) == tables_of(deployment) - IMPERSONAL
-        assert keys_with(deployment.redis.client, MARK)
+        assert keys_with(server.client, MARK) and files_with(server.directory, MARK)
         before = await all_of(log, BOB)
 
         result = await erase(log, "shop", USER)
         assert (result.pending, result.erasure.stage, result.erasure.audited) == ([], "done", True)
-        assert bool(result.erasure.remains) == bool(deployment.database)
+        remains = " ".join(result.erasure.remains)
+        assert ("has replicas" in remains) == has_replicas
+        assert len(result.erasure.remains) == has_replicas + bool(deployment.database)
         assert_gone(deployment)
         assert await all_of(log, BOB) == before
         [letter] = await log.dead_letters()
@@ -144,6 +151,7 @@ async def test_no_page_keeps_a_copy_of_rows_that_were_moved(deployment, log):
     assert files_with(deployment.directory, MARK) == set()
 
 
+@pytest.mark.on(bus="standalone")
 async def test_a_stream_loses_the_bytes_of_entries_that_share_a_node_with_later_ones(
     deployment, bare_log, monkeypatch
 ):
@@ -167,6 +175,7 @@ async def test_a_stream_loses_the_bytes_of_entries_that_share_a_node_with_later_
         await caught_up(bare_log)
 
 
+@pytest.mark.on(bus="standalone")
 async def test_it_needs_no_consumer_and_names_the_audit_sink(deployment, bare_log, folder):
     async with deployment.consuming(), deployment.running(partial(consume_audit, file_bytes=500)):
         await talk_together(bare_log)
@@ -234,7 +243,7 @@ class Crash(BaseException):
 
 
 STEPS = [
-    (erasing, "delete_if"),
+    (erasing, "end_session"),
     (in_history, "remove_user"),
     (erasing, "drop_user"),
     (erasing, "rewrite_files"),
@@ -242,6 +251,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.on(bus="standalone")
 @pytest.mark.parametrize(("module", "step"), STEPS, ids=[name for _, name in STEPS])
 async def test_a_session_consumer_finishes_what_a_crash_left(
     deployment, bare_log, monkeypatch, module, step
@@ -311,13 +321,17 @@ async def test_any_id_erases_only_its_own_user(deployment, log, folder, user):
     assert sum(line.get("record", {}).get("kind") == "created" for line in read_audit(folder)) == 2
 
 
-@pytest.mark.on(bus=["sentinel", "cluster"])
-async def test_a_redis_with_replicas_loses_the_user_and_they_are_named(deployment, bare_log):
+@pytest.mark.on(bus="cluster")
+@pytest.mark.parametrize("partitions", [16])
+async def test_a_cluster_loses_the_user_on_whichever_master_with_no_consumer(deployment, bare_log):
+    master_of = deployment.redis.master_of
+    keys = (SessionKey("shop", f"{USER}{n}", "s1") for n in range(99))
+    key = next(k for k in keys if master_of(partition_of(16, k.app, k.user)) is not master_of(0))
     async with deployment.consuming():
-        await talk_together(bare_log)
-    [remainder] = (await erase(bare_log, "shop", USER)).erasure.remains
-    assert "has replicas" in remainder
-    assert tables_with(deployment, MARK) == set()
+        await asyncio.gather(talk(bare_log, key, MARK), talk(bare_log, BOB, "bob"))
+        await bare_log.append(BOB, setting({"app:last": "bob"}))
+    await erase(bare_log, "shop", key.user)
+    assert_gone(deployment)
     assert [each.key for each in await bare_log.list()] == [BOB]
 
 

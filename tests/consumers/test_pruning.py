@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from support.events import chunk, say
+from support.events import chunk, say, setting
 from turnlog.consumers import retention
 from turnlog.consumers.retention import prune
 from turnlog.schema import InvalidInput, SessionKey, Timestamp
@@ -64,10 +64,10 @@ async def test_a_session_that_wakes_between_the_look_and_the_deletion_stays(log,
             await log.create(key("s"))
         else:
             await getattr(log, wake)(key("s"), say("Back"))
-        return await delete_if(*args)
+        return await end_session(*args)
 
-    delete_if = retention.delete_if
-    monkeypatch.setattr(retention, "delete_if", wake_first)
+    end_session = retention.end_session
+    monkeypatch.setattr(retention, "end_session", wake_first)
     await log.create(key("s"))
     assert (await pruned(log), await names(log)) == ([], ["s"])
 
@@ -88,3 +88,40 @@ async def test_it_pages_keeps_to_its_user_and_needs_no_consumer(bare_log, monkey
 async def test_an_age_that_would_take_every_session_is_refused(bare_log, age):
     with pytest.raises(InvalidInput, match="above zero"):
         await pruned(bare_log, age)
+
+
+@pytest.mark.on(history=["sqlite", "postgres"])
+async def test_past_shared_values_go_once_no_session_can_look_back_at_them(
+    log, deployment, set_clock
+):
+    async def write(name, *numbers):
+        for n in numbers:
+            await log.append(key(name), setting({"user:n": n, "app:n": n}))
+
+    def past(scope):
+        query = "SELECT value FROM turnlog_shared_writes WHERE key = ? ORDER BY version"
+        return [int(value) for (value,) in deployment.sql(query, f"{scope}:n".encode())]
+
+    bob, late = key("bob", "bob"), key("late")
+    await log.create(key("old"))
+    await write("old", 1, 2)
+    await log.create(bob)
+    await write("old", 3, 4)
+    await log.create(late)
+    await write("old", 5)
+    set_clock()
+    await log.append(bob, say("Still here"))
+    await write("late", 6)
+
+    assert await pruned(log, dry_run=True) == ["old"]
+    assert await pruned(log, app="shop", user="ann") == ["old"]
+    assert (past("user"), past("app")) == ([4, 5, 6], [1, 2, 3, 4, 5, 6])
+    assert await pruned(log) == []
+    assert (past("user"), past("app")) == ([4, 5, 6], [2, 3, 4, 5, 6])
+    assert (await log.get(bob, at=0)).state == {"app:n": 2}
+    assert (await log.get(late, at=0)).state == {"user:n": 4, "app:n": 4}
+
+    set_clock()
+    assert await pruned(log, app="shop") == ["late", "bob"]
+    assert (past("user"), past("app")) == ([6], [6])
+    assert (await log.rebuild(check=True)).differences == []

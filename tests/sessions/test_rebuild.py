@@ -56,6 +56,22 @@ async def test_each_kind_of_damage_is_reported_and_then_repaired(log, deployment
     assert (session.state, session.artifacts) == (STATE, {"report": 3})
 
 
+@pytest.mark.on(history=["sqlite", "postgres"])
+async def test_damaged_runs_are_reported_and_then_repaired(log, deployment):
+    await filled(log)
+    runs = deployment.sql("SELECT * FROM turnlog_runs")
+    for statement, count in [
+        ("UPDATE turnlog_runs SET status = 'done'", 1),
+        ("UPDATE turnlog_runs SET id = 'other'", 2),
+        ("DELETE FROM turnlog_runs", 1),
+    ]:
+        deployment.sql(statement)
+        for check in (True, False):
+            result = await log.rebuild(check=check)
+            assert [each.about for each in result.differences] == ["run"] * count
+        assert deployment.sql("SELECT * FROM turnlog_runs") == runs
+
+
 async def test_a_log_that_lacks_a_record_is_reported_and_its_state_kept(log, deployment):
     await filled(log)
     for statement in (
