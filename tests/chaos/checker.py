@@ -38,11 +38,13 @@ class Checker:
         [self.cast] = having(evidence.stage, "lanes")
 
     def violations(self):
+        # A stage that was cut short breaks other rules too, so its cause comes first.
         checks = (
+            self.nothing_broke,
             *(self.appends_are_stored_once, self.nothing_else_is_stored, self.history_has_no_gap),
             *(self.writers_keep_their_order, self.reads_show_writes, self.state_is_the_fold),
             *(self.runs_happen_once, self.audit_is_history, self.consumer_got_history),
-            *(self.viewers_end_with_history, self.appends_go_on, self.nothing_broke),
+            *(self.viewers_end_with_history, self.appends_go_on),
         )
         return [Violation(*each) for check in checks for each in check()]
 

@@ -1,6 +1,7 @@
 """The processes of a stage, under a supervisor that starts again whichever has ended."""
 
 import signal
+import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 import psutil
 
 from support.servers import HOST, free_port
-from support.waiting import wait_until
 
 TESTS = Path(__file__).parents[1]
 SERVER_IS_DOWN = 3
@@ -35,10 +35,6 @@ class Member:
         with self._out.open("wb") as out, self._err.open("ab") as err:
             self.process = self._deployment.python(*args, cwd=TESTS, stdout=out, stderr=err)
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
     def signal(self, number):
         self.process.send_signal(number)
 
@@ -59,6 +55,7 @@ class Member:
 
 class Crew:
     def __init__(self, deployment, folder, notes, sizes, *, seed, rate):
+        self.has_crashed = False
         self._notes = notes
         self._done = threading.Event()
         self._supervisor = threading.Thread(target=self._supervise)
@@ -92,13 +89,15 @@ class Crew:
         self._done.set()
         self._supervisor.join()
         for member in self.members:
-            member.kill()
+            member.process.kill()
+            member.process.wait()
 
     def of(self, role):
         return [member for member in self.members if member.role == role]
 
-    def wait_until_ready(self):
-        wait_until(lambda: all(member.ready for member in self.members), timeout=120)
+    @property
+    def ready(self):
+        return all(member.ready for member in self.members)
 
     def retire(self, role):
         """Stop a role in good order, and for good."""
@@ -106,21 +105,31 @@ class Crew:
             member.lock.acquire()
             member.signal(signal.SIGTERM)
         for member in self.of(role):
-            wait_until(lambda member=member: member.process.poll() is not None, timeout=60)
-            if member.process.returncode:
-                self.note_end(member)
+            with suppress(subprocess.TimeoutExpired):
+                member.process.wait(60)
+            if member.process.returncode != 0:
+                self._note_crash(member)
 
-    def note_end(self, member):
+    def kill(self, member):
+        self._note_end(member)
+        member.process.kill()
+        member.process.wait()
+
+    def _note_end(self, member):
         """Note that a process has ended by itself, if it has, and say whether."""
         code = member.process.poll()
         if code is not None and (member.ready or code != SERVER_IS_DOWN):
-            self._notes.add(crashed=member.name, code=code, said=member.last_words)
+            self._note_crash(member)
         return code is not None
+
+    def _note_crash(self, member):
+        self._notes.add(crashed=member.name, code=member.process.poll(), said=member.last_words)
+        self.has_crashed = True
 
     def _supervise(self):
         while not self._done.wait(0.1):
             for member in self.members:
                 if member.lock.acquire(blocking=False):
-                    if self.note_end(member):
+                    if self._note_end(member):
                         member.start()
                     member.lock.release()

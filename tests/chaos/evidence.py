@@ -79,9 +79,8 @@ def _row(partition, position, data):
 
 
 def _frame(frame):
-    return {"key": tuple(frame["key"]), "kind": frame["kind"], "seq": frame["seq"]} | {
-        "what": _what(frame)
-    }
+    key, kind, seq = tuple(frame["key"]), frame["kind"], frame["seq"]
+    return {"key": key, "kind": kind, "seq": seq, "what": _what(frame)}
 
 
 def _audit_rows(folder):

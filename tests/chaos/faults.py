@@ -7,12 +7,10 @@ appends are going again.
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from support.topologies import DOWN_AFTER_MS
-from support.waiting import wait_until
 from turnlog.sessions.settings import DEFAULT_PARTITIONS
 
 ROLES = ("session", "audit", "consumer", "gateway", "worker", "writer")
@@ -23,23 +21,18 @@ class Fault(NamedTuple):
     target: str
     """Faults of one target never overlap."""
     deal: Callable
+    needs: tuple[str, ...] = ()
+    """Other targets that it must have to itself."""
 
 
 def kill(role, stage, choose, seconds):
-    member = choose.choice(stage.crew.of(role))
-    with member.lock:
-        stage.crew.note_end(member)
-        member.kill()
+    with _dead(stage, [choose.choice(stage.crew.of(role))]):
         time.sleep(seconds)
-        member.start()
 
 
 def stop(role, stage, choose, seconds):
-    member = choose.choice(stage.crew.of(role))
-    with member.lock:
-        member.signal(signal.SIGSTOP)
+    with _stopped([choose.choice(stage.crew.of(role))]):
         time.sleep(seconds)
-        member.signal(signal.SIGCONT)
 
 
 def fill_audit_disk(stage, choose, seconds):
@@ -109,7 +102,7 @@ def kill_master(stage, choose, seconds):
     partition = choose.randrange(DEFAULT_PARTITIONS)
     replica = stage.redis.replica_of(partition)
     stage.redis.master_of(partition).kill()
-    wait_until(lambda: stage.redis.master_of(partition) is replica, timeout=DOWN_AFTER_MS / 50)
+    stage.wait_for(lambda: stage.redis.master_of(partition) is replica, "an election")
 
 
 def move_slots(stage, choose, seconds):
@@ -120,18 +113,48 @@ def move_slots(stage, choose, seconds):
 def outlive_redis(stage, choose, seconds):
     """A session consumer sleeps with a batch in hand, while Redis forgets it and others go on."""
     member = choose.choice(stage.crew.of("session"))
-    wait_until(lambda: member.ready, timeout=60)
+    stage.wait_for(lambda: member.ready, "a session consumer to start")
     with member.lock:
         member.signal(signal.SIGUSR1)
-        wait_until(lambda: member.stopped, timeout=60)
-        stage.redis.restart(empty=True)
-        with suppress(AssertionError):  # Another fault may hold appends up.
-            stage.wait_for_appends(timeout=20)
+        stage.wait_for(lambda: member.stopped, "a session consumer to read a batch")
+        with _dead(stage, stage.crew.of("writer")):
+            stage.redis.restart(empty=True)
+        stage.wait_for_appends()
         member.signal(signal.SIGCONT)
 
 
-def _on_redis(name, deal, **options):
-    return Fault(name, "redis", partial(deal, **options))
+def fail_over_ahead_of_history(stage, choose, seconds):
+    """Viewers are shown records that neither history nor the replica has, and nobody resends."""
+    partition, consumers = choose.randrange(DEFAULT_PARTITIONS), stage.crew.of("session")
+    stage.redis.lag(partition)
+    with _stopped(consumers):
+        time.sleep(seconds)
+        with _dead(stage, [choose.choice(stage.crew.of("writer"))]):
+            stage.redis.failover(partition)
+
+
+@contextmanager
+def _dead(stage, members):
+    with ExitStack() as stack:
+        for member in members:
+            stack.enter_context(member.lock)
+            stage.crew.kill(member)
+            stack.callback(member.start)
+        yield
+
+
+@contextmanager
+def _stopped(members):
+    with ExitStack() as stack:
+        for member in members:
+            stack.enter_context(member.lock)
+            member.signal(signal.SIGSTOP)
+            stack.callback(member.signal, signal.SIGCONT)
+        yield
+
+
+def _on_redis(name, deal, needs=(), **options):
+    return Fault(name, "redis", partial(deal, **options), needs)
 
 
 ON_PROCESSES = [
@@ -148,7 +171,7 @@ ON_POSTGRES = [
 CUT = _on_redis("replies cut", cut_replies)
 WHOLE = _on_redis("Redis restarted whole", restart_redis, empty=False)
 EMPTY = _on_redis("Redis restarted empty", restart_redis, empty=True)
-ZOMBIE = _on_redis("Redis emptied under a stopped commit", outlive_redis)
+ZOMBIE = _on_redis("Redis emptied under a stopped commit", outlive_redis, ("session", "writer"))
 _ON_ANY = [
     CUT,
     _on_redis("SIGSTOP Redis", stop_redis),
@@ -157,6 +180,7 @@ _ON_ANY = [
 _ON_REPLICATED = [
     *(*_ON_ANY, WHOLE, EMPTY),
     _on_redis("failover from a dead master", fail_over, old_master="kill"),
+    _on_redis("failover ahead of history", fail_over_ahead_of_history, ("session", "writer")),
     _on_redis("failover from a paused master", fail_over, old_master="pause"),
     _on_redis("failover from a live master", fail_over, old_master=None),
     _on_redis("SIGKILL Redis master", kill_master),
@@ -178,8 +202,7 @@ def rounds(plan, choose):
     while True:
         on_redis = on_redis or choose.sample(redis_kinds, len(redis_kinds))
         hand = [on_redis.pop()]
-        # That fault needs one session consumer to stop, and another to go on.
-        taken = {"session"} if hand == [ZOMBIE] else set()
+        taken = set(hand[0].needs)
         while len(hand) < plan.overlap:
             if fault := next((each for each in others if each.target not in taken), None):
                 others.remove(fault)

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,11 +16,11 @@ from chaos.disk import audit_disk
 from chaos.evidence import gather
 from chaos.notes import FOLDER, Notes, Tail
 from chaos.sabotage import copy_without
-from support.deployment import Deployment, caught_up
+from support.deployment import Deployment
 from support.postgres import PostgresServer
 from support.servers import RedisServer
 from support.topologies import RedisCluster, RedisSentinel
-from support.waiting import eventually, wait_until
+from support.waiting import wait_until
 from turnlog.consumers.audit import verify
 from turnlog.schema import SessionKey
 
@@ -31,6 +31,7 @@ BUSES = {
     "cluster": RedisCluster,
 }
 PAST_A_LEASE = 6.5
+LONGEST_REST = 5
 PATIENCE = 60
 """The seconds after which a stage stops waiting for something, and reports it."""
 
@@ -58,18 +59,20 @@ class Plan:
     """No fault begins after this many seconds."""
 
 
+class Stuck(Exception):
+    """The stage cannot go on."""
+
+
 def run_stage(plan, folder, on_round=lambda *_: None):
     """Carry out a plan in an empty folder, and return the evidence."""
     with ExitStack() as stack:
         stage = Stage(plan, folder, stack)
-        try:
-            stage.deal_faults(on_round)
-            stage.settle()
-        except AssertionError as error:
-            stage.notes.add(stuck=str(error))
-        stage.crew.__exit__()
-        if stage.postgres:
-            stage.postgres.server.start()
+        with stage.crew:
+            try:
+                stage.deal_faults(on_round)
+                stage.settle()
+            except Stuck as error:
+                stage.notes.add(stuck=str(error))
         return gather(folder, stage.deployment.history, stage.audit)
 
 
@@ -95,42 +98,51 @@ class Stage:
         self.writers = [f"writer{n}" for n in range(plan.crew["writer"])]
         self.lanes = [lane for writer in self.writers for lane in workload.lanes_of(writer)]
         self.notes.add(lanes=self.lanes, watched=workload.watched(self.writers))
-        asyncio.run(self._create_sessions())
+        self._ask(self._create_sessions)
         self.events = 0
         self._acks, self._began = Tail(folder, "acknowledged"), {}
-        crew = Crew(self.deployment, folder, self.notes, plan.crew, seed=plan.seed, rate=plan.rate)
-        self.crew = stack.enter_context(crew)
+        self.crew = Crew(
+            self.deployment, folder, self.notes, plan.crew, seed=plan.seed, rate=plan.rate
+        )
 
     def masters(self):
         if self.plan.bus == "cluster":
             return self.redis.masters
         return [self.redis.master_of() if self.plan.bus == "sentinel" else self.redis]
 
-    def wait_for_appends(self, timeout=PATIENCE):
+    def wait_for(self, check, what):
+        with suppress(AssertionError):
+            wait_until(lambda: self.crew.has_crashed or check(), timeout=PATIENCE)
+            if not self.crew.has_crashed:
+                return
+        raise Stuck(f"Gave up waiting for {what}.")
+
+    def wait_for_appends(self):
         """Wait until each lane of each writer has begun an append, and had it acknowledged."""
         since = time.monotonic()
 
         def appends_are_going():
-            for ack in self._acks.read():
-                self.events += len(ack.get("seqs", ()))
-                self._began[ack["lane"]] = ack.get("began")
-            waiting = [lane for lane in self.lanes if self._began.get(lane, 0) < since]
-            assert not waiting, waiting
-            return True
+            self._read_acks()
+            return all(self._began.get(lane, 0) > since for lane in self.lanes)
 
-        wait_until(appends_are_going, timeout=timeout)
+        self.wait_for(appends_are_going, "appends")
+
+    def _read_acks(self):
+        for ack in self._acks.read():
+            self.events += len(ack.get("seqs", ()))
+            self._began[ack["lane"]] = ack.get("began")
 
     def deal_faults(self, on_round):
         plan, dealt = self.plan, 0
         choose = random.Random(f"{plan.seed} {plan.bus} {plan.history}")
         hands = faults.rounds(plan, choose)
-        self.crew.wait_until_ready()
+        self.wait_for(lambda: self.crew.ready, "the processes to start")
         self.wait_for_appends()
         deadline = time.monotonic() + plan.limit
         while dealt < plan.faults or self.events < plan.events:
-            assert time.monotonic() < deadline, f"Out of time at {self.events:,} events."
-            hand = next(hands)
-            is_long = choose.random() < plan.long_rounds
+            if time.monotonic() > deadline:
+                raise Stuck(f"Ran out of time at {dealt} faults and {self.events:,} events.")
+            hand, is_long = next(hands), choose.random() < plan.long_rounds
             with ThreadPoolExecutor(len(hand)) as threads:
                 dealing = [threads.submit(self._deal, f, choose.random(), is_long) for f in hand]
             for each in dealing:
@@ -138,8 +150,15 @@ class Stage:
             self.wait_for_appends()
             self.redis.start()
             dealt += len(hand)
+            self._rest(until_events=plan.events * min(dealt / plan.faults, 1))
             on_round(dealt, self.events)
-            time.sleep(choose.uniform(0.5, 1.5))
+
+    def _rest(self, until_events):
+        """Let the events keep pace with the faults, but never for long."""
+        deadline = time.monotonic() + LONGEST_REST
+        while self.events < until_events and time.monotonic() < deadline:
+            time.sleep(0.2)
+            self._read_acks()
 
     def _deal(self, fault, seed, is_long):
         choose = random.Random(seed)
@@ -153,38 +172,43 @@ class Stage:
 
     def settle(self):
         """Stop the writers, let everyone catch up, and note what readers are then told."""
-        self.crew.wait_until_ready()
+        self.wait_for(lambda: self.crew.ready, "the processes to start")
         self.crew.retire("writer")
-        asyncio.run(self._settle())
-        self.crew.retire("audit")
-        self.notes.add(audit_problems=list(map(str, verify(self.audit).problems)))
-
-    async def _create_sessions(self):
-        async with self.deployment.consuming(), self.deployment.connect(timeout=PATIENCE) as log:
-            keys = [SessionKey(*key) for key in workload.sessions_of(self.writers)]
-            await asyncio.gather(*map(log.create, keys))
-
-    async def _settle(self):
-        async with self.deployment.connect() as log:
-
-            async def runs_have_ended():
-                chats = [key for writer in self.writers for key in workload.chats_of(writer)]
-                return not any([await log.open_runs(SessionKey(*key)) for key in chats])
-
-            await eventually(runs_have_ended, timeout=PATIENCE)
-            for consumer in ("session", "audit", "witness"):
-                await caught_up(log, consumer, timeout=PATIENCE)
-            ends = {}
-            for key in workload.watched(self.writers):
-                ends[key] = (await log.get(SessionKey(*key), num_recent_events=1)).cursor
-            for each in await log.list(workload.APP):
-                key = [each.key.app, each.key.user, each.key.session]
-                self.notes.add(served=key, seq=each.seq, state=dict(each.state))
-        frames, seen = Tail(self.folder, "viewed"), {}
+        self.wait_for(lambda: self._ask(self._is_idle), "runs to end and consumers to catch up")
+        ends, frames, seen = self._ask(self._last_cursors), Tail(self.folder, "viewed"), {}
 
         def viewers_have_caught_up():
-            seen.update({tuple(f["key"]): f["cursor"] for f in frames.read()})
+            seen.update({tuple(frame["key"]): frame["cursor"] for frame in frames.read()})
             # A chunk's cursor begins with that of the record before it.
             return all(f"{seen.get(key)}.".startswith(f"{end}.") for key, end in ends.items())
 
-        await eventually(viewers_have_caught_up, timeout=PATIENCE)
+        for each in self._ask(lambda log: log.list(workload.APP)):
+            key = [each.key.app, each.key.user, each.key.session]
+            self.notes.add(served=key, seq=each.seq, state=dict(each.state))
+        self.wait_for(viewers_have_caught_up, "viewers to catch up")
+        self.crew.retire("audit")
+        self.notes.add(audit_problems=list(map(str, verify(self.audit).problems)))
+
+    def _ask(self, question):
+        async def ask():
+            async with self.deployment.connect(timeout=PATIENCE) as log:
+                return await question(log)
+
+        return asyncio.run(ask())
+
+    async def _create_sessions(self, log):
+        async with self.deployment.consuming():
+            keys = [SessionKey(*key) for key in workload.sessions_of(self.writers)]
+            await asyncio.gather(*map(log.create, keys))
+
+    async def _is_idle(self, log):
+        chats = [SessionKey(*key) for each in self.writers for key in workload.chats_of(each)]
+        if any([await log.open_runs(key) for key in chats]):
+            return False
+        return not any((await log.status()).lag.values())
+
+    async def _last_cursors(self, log):
+        return {
+            key: (await log.get(SessionKey(*key), num_recent_events=1)).cursor
+            for key in workload.watched(self.writers)
+        }

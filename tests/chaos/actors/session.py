@@ -1,7 +1,7 @@
 """`turnlog`, whose session consumer can be stopped at the worst moment.
 
-After SIGUSR1 it sends itself SIGSTOP when it has read a batch and is about to commit it. A signal
-from outside would seldom land there.
+After SIGUSR1 it sends itself SIGSTOP when it has read a sizeable batch and is about to commit it. A
+signal from outside would seldom land there.
 """
 
 import os
@@ -14,9 +14,10 @@ add = _Batch.add
 
 
 def add_and_stop(batch, *args):
-    _Batch.add = add
     add(batch, *args)
-    os.kill(os.getpid(), signal.SIGSTOP)
+    if any(len(records) >= 10 for records in batch.incoming.values()):
+        _Batch.add = add
+        os.kill(os.getpid(), signal.SIGSTOP)
 
 
 if __name__ == "__main__":
