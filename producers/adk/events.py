@@ -8,11 +8,11 @@ from google.adk.events import Event as AdkEvent
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from ...schema import Event, InvalidInput, Record, adk_event, decode_event
+from ...schema import Event, InvalidInput, Record, decode_event
 from ...schema.dialects import parse_json
 from ...schema.state import without_temp
 from ...sessions.export import is_correction
-from .building import build_event
+from .building import to_adk
 
 ABORTED = "INVOCATION_ABORTED"
 """The error code of the events with which google-adk seals a cancelled turn."""
@@ -28,10 +28,6 @@ def from_adk(event: AdkEvent) -> Event:
     # The delta goes by itself: no `temp:` value is touched, and models in it keep their nulls.
     rest = decode_event(_as_json(event, _DELTA))
     return replace(rest, actions=replace(rest.actions, state_delta=storable_state(delta)))
-
-
-def to_adk(event: Event) -> AdkEvent:
-    return build_event(adk_event(event))
 
 
 def events_of(records: Iterable[Record]) -> list[AdkEvent]:

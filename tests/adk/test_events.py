@@ -4,6 +4,7 @@ import pytest
 from google.adk.events import Event as AdkEvent
 from google.genai import types
 from hypothesis import given
+from hypothesis import strategies as st
 
 from support import corpus
 from support.adk import IDS, event, text_of
@@ -11,7 +12,8 @@ from support.adk_values import filled
 from support.deployment import caught_up
 from support.events import KEY, say
 from support.strategies import events, seeded
-from turnlog.producers.adk.events import from_adk, to_adk
+from turnlog.producers.adk.building import to_adk
+from turnlog.producers.adk.events import from_adk
 from turnlog.schema import Event, InvalidInput, Timestamp, adk_event, decode_event
 
 
@@ -44,6 +46,14 @@ async def test_recorded_events_come_back_equal(service):
 @given(events)
 def test_an_event_is_built_as_pydantic_would_validate_it(event):
     event = event.replace(id="e", timestamp=event.timestamp or Timestamp.now())
+    assert exactly(to_adk(event)) == exactly(AdkEvent.model_validate(adk_event(event)))
+
+
+@seeded
+@given(events, st.sampled_from(Event.__struct_fields__), st.sampled_from([None, "adk"]))
+def test_a_plain_message_with_any_one_field_more_is_built_likewise(other, field, dialect):
+    plain = say("Hi", n=1).replace(dialect=dialect)
+    event = plain.replace(**{field: getattr(other, field) or getattr(plain, field)})
     assert exactly(to_adk(event)) == exactly(AdkEvent.model_validate(adk_event(event)))
 
 
