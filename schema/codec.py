@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Set
-from itertools import chain
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -14,6 +14,10 @@ MAX_EVENT_BYTES = 32 * 1024 * 1024
 MAX_NESTING = 200
 
 T = TypeVar("T")
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+"""As signed bytes: a level in, or a level out."""
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 def _to_builtin(value: object) -> object:
@@ -72,8 +76,7 @@ class Normalizer(Generic[T]):
                 raise LimitExceeded(
                     f"The {self._noun} is {len(data):,} bytes as JSON; the limit is 32 MiB."
                 )
-            if data.count(b"{") + data.count(b"[") > MAX_NESTING:
-                check_nesting(msgspec.json.decode(data))
+            check_nesting(data)
             # Structs check no types when they are built, so this is where a wrong one shows.
             return self._decode(data)
         except RecursionError as error:
@@ -84,15 +87,15 @@ class Normalizer(Generic[T]):
             raise InvalidInput(f"The {self._noun} is not valid: {error}") from error
 
 
-def check_nesting(value: object, *, wrapping: int = 0) -> None:
-    """Raise `LimitExceeded` if decoded JSON, less `wrapping` outer levels, is nested too deep."""
-    level: Any = [value]
-    for _ in range(wrapping + MAX_NESTING + 1):
-        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
-        if not inner:
-            return
-        level = chain.from_iterable(inner)
-    raise _too_deep()
+def check_nesting(json: bytes, *, wrapping: int = 0) -> None:
+    """Raise `LimitExceeded` if valid JSON, less `wrapping` outer levels, is nested too deep."""
+    if len(json) <= 2 * MAX_NESTING or json.count(b"{") + json.count(b"[") <= MAX_NESTING:
+        return
+    # Scanning the text takes a tenth of the time of walking the values.
+    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    if max(accumulate(memoryview(outside_strings).cast("b")), default=0) > wrapping + MAX_NESTING:
+        raise _too_deep()
 
 
 def _too_deep() -> LimitExceeded:

@@ -23,15 +23,14 @@ def parse_json(data: bytes | str, *, wrapping: int = 0) -> Any:
         try:
             value = _decode(data)
         except ValueError:
-            value = _parse_as_python_writes(data)
+            value = _decode(data := _from_what_python_writes(data))
     except RecursionError as error:
         raise LimitExceeded(f"Values may be nested at most {MAX_NESTING} deep.") from error
     except UnicodeDecodeError as error:
         raise InvalidInput(f"The JSON is not valid UTF-8 at byte {error.start:,}.") from error
     except ValueError as error:
         raise InvalidInput(f"The JSON is not valid: {error}.") from error
-    if may_be_too_deep(data):
-        check_nesting(value, wrapping=wrapping)
+    check_nesting(data, wrapping=wrapping)
     return value
 
 
@@ -39,14 +38,10 @@ def as_bytes(data: bytes | bytearray | memoryview | str) -> bytes:
     return data.encode("utf-8", "surrogatepass") if isinstance(data, str) else bytes(data)
 
 
-def may_be_too_deep(data: bytes) -> bool:
-    return len(data) > 2 * MAX_NESTING and data.count(b"{") + data.count(b"[") > MAX_NESTING
-
-
-def _parse_as_python_writes(data: bytes) -> Any:
+def _from_what_python_writes(data: bytes) -> bytes:
     value = json.loads(data, parse_constant=lambda _: None, parse_float=_finite)
     text = json.dumps(value, ensure_ascii=False)
-    return _decode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
 def _finite(text: str) -> float | None:

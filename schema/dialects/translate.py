@@ -5,12 +5,12 @@ from typing import Any, cast
 
 import msgspec
 
-from ..codec import Normalizer, encode
+from ..codec import Normalizer, check_nesting, encode
 from ..errors import InvalidInput
 from ..event import Dialect, Event
 from ..timestamp import Timestamp
 from .adk_writing import write_adk
-from .parsing import as_bytes, may_be_too_deep, parse_json
+from .parsing import as_bytes, parse_json
 from .reading import ADK, NATIVE
 from .recognizing import dialect_of
 from .remainder import read_adk
@@ -78,4 +78,5 @@ def _as_turnlog_wrote_it(text: bytes) -> Event | None:
         event = _decode_native(text)
     except (ValueError, RecursionError):
         return None
-    return event if not may_be_too_deep(text) and encode(event) == text.rstrip() else None
+    check_nesting(text)
+    return event if encode(event) == text.rstrip() else None

@@ -126,6 +126,17 @@ def test_nesting_past_the_limit_is_refused(depth):
         decode_event(template.replace('"VALUE"', nested(depth)))
 
 
+@seeded
+@given(st.lists(st.text('[]{}"\\'), min_size=2, max_size=2), st.sampled_from(["utf-8", "utf-16"]))
+def test_brackets_and_quotes_inside_text_are_no_nesting(texts, encoding):
+    def around(depth):
+        return json.dumps([texts[0], json.loads(nested(depth)), texts[1], []]).encode(encoding)
+
+    assert parse_json(around(199))[0] == texts[0]
+    with pytest.raises(LimitExceeded):
+        parse_json(around(200))
+
+
 def test_a_wrapping_does_not_count_towards_the_limit():
     assert parse_json(nested(202), wrapping=2) == json.loads(nested(202))
     with pytest.raises(LimitExceeded):
