@@ -10,7 +10,7 @@ from ..schema.codec import stored_decoder
 from ..schema.head import PAGE_BYTES, Head, Span, Value
 from ..schema.record import RawRecord
 from .bus import Bus
-from .keys import SEPARATOR, partition_keys
+from .keys import SEPARATOR, partition_keys, partition_of
 
 _CHUNKS_A_PAGE = 200
 
@@ -87,19 +87,22 @@ def _parse_overlay(fields: list[bytes]) -> list[Value]:
 
 
 async def read_active(
-    bus: Bus, partition: int, prefix: Sequence[str], after: SessionKey | None, limit: int
+    bus: Bus, prefix: Sequence[str], after: SessionKey | None, limit: int
 ) -> list[SessionKey]:
-    """The sessions with a head in Redis whose ids start with `prefix`, in order."""
-    names = partition_keys(partition)
-    start = names.head(*prefix, "").encode()
-    low = b"[" + start
-    if after and (resume := names.head(after.app, after.user, after.session).encode()) > start:
-        low = b"(" + resume
-    found = await bus.server.command(
-        "ZRANGEBYLEX", names.active, low, b"(" + start + b"\xff", "LIMIT", 0, limit
-    )
-    skip = len(names.head())
-    return [SessionKey(*name.decode()[skip:].split(SEPARATOR)) for name in found]
+    """The next sessions with a head in Redis whose ids start with `prefix`, in order."""
+    count, ids = bus.partitions, []
+    for partition in [partition_of(count, *prefix)] if len(prefix) == 2 else range(count):
+        names = partition_keys(partition)
+        start = names.head(*prefix, "").encode()
+        low = b"[" + start
+        if after and (resume := names.head(after.app, after.user, after.session).encode()) > start:
+            low = b"(" + resume
+        found = await bus.server.command(
+            "ZRANGEBYLEX", names.active, low, b"(" + start + b"\xff", "LIMIT", 0, limit
+        )
+        skip = len(names.head())
+        ids += [name[skip:] for name in found]
+    return [SessionKey(*each.decode().split(SEPARATOR)) for each in sorted(ids)[:limit]]
 
 
 async def read_pending(bus: Bus, key: SessionKey, span: Span, limit: int) -> list[bytes]:

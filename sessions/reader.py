@@ -20,7 +20,6 @@ from ..schema.folding import fold
 from ..schema.head import PAGE_RECORDS, Head, Span, Value
 from ..schema.record import RawRecord, decode_record
 from ..schema.run import Run, decode_run
-from ..schema.state import is_shared
 from .link import Link
 
 KEYS_A_PAGE = 500
@@ -102,7 +101,7 @@ class Reader:
                 in_history.read_stored(tx, keys, with_state=with_state),
             )
         )
-        return [_snapshot(key, partition, recent, stored) for key in keys]
+        return _snapshots(keys, partition, recent, stored)
 
     async def runs(
         self, key: SessionKey, run_id: str | None, *, with_state: bool = False
@@ -115,7 +114,7 @@ class Reader:
         def read(tx: Transaction) -> tuple[Snapshot, list[Value]]:
             recent = _unless_replaced(tx, partition, found)
             stored = in_history.read_stored(tx, [key], with_state=with_state)
-            snapshot = _snapshot(key, partition, recent, stored)
+            [snapshot] = _snapshots([key], partition, recent, stored)
             values = recent.values.get(owner, [])
             # History may have ended a run that Redis showed as open.
             ids = [*(value.key for value in values), *([run_id] if run_id else [])]
@@ -136,10 +135,7 @@ class Reader:
         self, prefix: Sequence[str], after: SessionKey | None, limit: int
     ) -> list[SessionKey]:
         """The next keys, in order, under which there may be a session."""
-        partitions = self._bus.partitions
-        found: set[SessionKey] = set()
-        for each in [partition_of(partitions, *prefix)] if len(prefix) == 2 else range(partitions):
-            found.update(await on_bus.read_active(self._bus, each, prefix, after, limit))
+        found = set(await on_bus.read_active(self._bus, prefix, after, limit))
         found.update(
             await self._history.read(lambda tx: in_history.read_keys(tx, prefix, after, limit))
         )
@@ -197,19 +193,26 @@ def _unless_replaced(tx: Transaction, partition: int, recent: on_bus.Recent) -> 
     return recent
 
 
-def _snapshot(
-    key: SessionKey, partition: int, recent: on_bus.Recent, stored: in_history.Stored
-) -> Snapshot:
-    head, unfinished = _later_head(key, recent, stored), Head()
-    if _is_unfinished(head):
-        head, unfinished = Head(), head
-    values = []
-    for owner in ((key.app,), (key.app, key.user), (key.app, key.user, key.session)):
-        for source in (stored.values, recent.values):
-            values += source.get(owner, ())
-    state, artifacts = fold(value for value in values if _is_of(head, value))
-    place = (partition, recent.epoch, recent.position)
-    return Snapshot(key, head, state, artifacts, *place, unfinished)
+def _snapshots(
+    keys: Sequence[SessionKey], partition: int, recent: on_bus.Recent, stored: in_history.Stored
+) -> list[Snapshot]:
+    def values_of(*owner: str) -> list[Value]:
+        return [*stored.values.get(owner, ()), *recent.values.get(owner, ())]
+
+    # Decoded once: a copy for each session would make a list cost sessions times shared state.
+    owners = {owner for key in keys for owner in ((key.app,), (key.app, key.user))}
+    shared = {owner: fold(values_of(*owner))[0] for owner in owners}
+    snapshots, place = [], (partition, recent.epoch, recent.position)
+    for key in keys:
+        head, unfinished = _later_head(key, recent, stored), Head()
+        if _is_unfinished(head):
+            head, unfinished = Head(), head
+        # What an earlier session of the same id left behind is older than this one's creation.
+        own = values_of(key.app, key.user, key.session) if head.incarnation else ()
+        state, artifacts = fold(value for value in own if value.version >= head.incarnation)
+        state = {**shared[key.app,], **shared[key.app, key.user], **state}
+        snapshots.append(Snapshot(key, head, state, artifacts, *place, unfinished))
+    return snapshots
 
 
 def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Stored) -> Head:
@@ -223,8 +226,3 @@ def _later_head(key: SessionKey, recent: on_bus.Recent, stored: in_history.Store
 
 def _is_unfinished(head: Head) -> bool:
     return bool(head.incarnation) and not head.updated
-
-
-def _is_of(head: Head, value: Value) -> bool:
-    """What an earlier session of the same id left behind is older than this one's creation."""
-    return is_shared(value.scope) or 0 < head.incarnation <= value.version

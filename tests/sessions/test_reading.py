@@ -118,6 +118,17 @@ async def test_lists_page_over_stored_new_and_deleted_sessions(bare_log, deploym
         assert found == [key for key in live if (key.app, key.user)[: len(prefix)] == prefix]
 
 
+async def test_a_list_decodes_shared_state_once_and_gives_each_session_its_own(bare_log):
+    await bare_log.create(SessionKey("shop", "ann", "a"), state={"user:likes": ["tea"], "n": 1})
+    await bare_log.create(SessionKey("shop", "ann", "b"), state={"app:sale": True})
+    await bare_log.create(SessionKey("shop", "bob", "a"))
+
+    first, second, other = [each.state for each in await bare_log.list("shop")]
+    assert first == {"app:sale": True, "user:likes": ["tea"], "n": 1}
+    assert (second.keys(), other) == ({"app:sale", "user:likes"}, {"app:sale": True})
+    assert first["user:likes"] is second["user:likes"]
+
+
 @pytest.mark.parametrize("options", [{"num_recent_events": -1}, {"after": "yesterday"}])
 async def test_a_bad_filter_is_refused(bare_log, options):
     with pytest.raises(InvalidInput):
