@@ -47,9 +47,7 @@ def point(text: str | None) -> int | Timestamp | None:
 
 
 def _time(text: str | None) -> Timestamp | None:
-    if text is None:
-        return None
-    return Timestamp.of(float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else text)
+    return None if text is None else Timestamp.parse(text)
 
 
 @commands.command()

@@ -95,7 +95,7 @@ def read_start(start: Start) -> Timestamp | str:
     if start in ("now", "first"):
         return str(start)
     try:
-        time = Timestamp.of(start)
+        time = Timestamp.parse(start) if isinstance(start, str) else Timestamp.of(start)
     except InvalidInput as error:
         raise InvalidInput(f"A consumer starts at now, first or a time. {error}") from error
     if time > Timestamp.now():

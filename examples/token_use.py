@@ -23,7 +23,8 @@ def open_database() -> sqlite3.Connection:
 
 def tokens_of(record: Record) -> int:
     usage = record.event and record.event.usage_metadata
-    if not usage:
+    # A fork copies events, and spends nothing.
+    if not usage or record.forked_from:
         return 0
     parts = (usage.prompt_token_count, usage.candidates_token_count, usage.thinking_token_count)
     return usage.total_token_count or sum(filter(None, parts))

@@ -71,6 +71,11 @@ class Timestamp:
             "such as 2026-06-09T10:13:20Z"
         )
 
+    @classmethod
+    def parse(cls, text: str) -> Timestamp:
+        """Read a time that a person has typed, where Unix seconds are text too."""
+        return cls.of(float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else text)
+
     @property
     def ns(self) -> int:
         """Nanoseconds since 1970."""

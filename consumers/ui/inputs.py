@@ -93,7 +93,7 @@ def count(text: str, *, least: int = 0, most: int = _MAX_COUNT) -> int:
 
 
 def time(text: str) -> Timestamp:
-    return Timestamp.of(float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else text)
+    return Timestamp.parse(text)
 
 
 def session_id(text: str) -> str:

@@ -101,7 +101,7 @@ async def report(cli, example):
     return (await cli.run(ROOT / "examples" / example, program=[sys.executable])).out.splitlines()
 
 
-async def test_token_use_is_right_though_every_record_comes_twice(log, cli):
+async def test_token_use_is_right_though_records_are_forked_and_come_twice(log, cli):
     def call(day, **counts):
         time = Timestamp.of(f"2026-06-{day}T23:59:59Z")
         return Event(author="agent", timestamp=time, usage_metadata=Usage(**counts))
@@ -109,9 +109,10 @@ async def test_token_use_is_right_though_every_record_comes_twice(log, cli):
     await fill(log, ann="a", bob="b")
     await log.append_many(key_of("ann"), [call(day, total_token_count=600) for day in (10, 10, 11)])
     await log.append(key_of("bob"), call(10, prompt_token_count=5, candidates_token_count=2))
+    await log.fork(key_of("bob"), "copy")
     cli.start("consume", f"{ROOT}/examples/token_use.py:count")
     await caught_up(log, "token-use", timeout=60)
-    await move_consumer(log, "token-use", "first")
+    await move_consumer(log, "token-use", "1700000000")
     await caught_up(log, "token-use")
     assert await report(cli, "token_use.py") == [
         "2026-06-10  'shop'  'ann'  1,200",

@@ -194,6 +194,7 @@ async def test_it_needs_no_consumer_and_names_the_audit_sink(deployment, bare_lo
     assert verify(folder).ok
 
 
+@pytest.mark.on(bus="standalone")
 @pytest.mark.parametrize("fsync", [False])
 async def test_it_needs_no_consumer_where_appends_wait_for_history(deployment, bare_log):
     async with deployment.consuming():

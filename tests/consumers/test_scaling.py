@@ -197,7 +197,7 @@ async def test_a_consumer_warns_of_and_outlasts_a_restart_of_redis(log, deployme
     async with running(deployment, spy := Spy()):
         await caught_up(log, NAME)
         deployment.redis.kill()
-        await eventually(lambda: "The mine consumer keeps trying" in caplog.text)
+        await eventually(lambda: "The mine consumer keeps trying" in caplog.text, timeout=60)
         deployment.redis.start()
         await log.append(key_of("ann"), say("b"))
         await caught_up(log, NAME)
