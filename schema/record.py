@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -23,6 +23,11 @@ from .timestamp import Timestamp
 Kind = Literal["created", "event", "chunk", "run", "deleted", "reset"]
 
 T = TypeVar("T")
+
+# A damaged record fails as it is decoded, and not later in the database or the calendar.
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
+_Version = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Microseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**57)]
 
 _ABSENT = Raw()
 _CURSOR = re.compile(r"(\d{1,15})\.(\d{1,15})\.(\d{1,15})\.(\d{1,15})(?:\.(\d{1,19}-\d{1,19}))?")
@@ -60,7 +65,7 @@ class ForkPoint(msgspec.Struct, frozen=True, gc=False):
     """Where a fork came from: a session of the same user, and the last seq that was copied."""
 
     session: str
-    seq: int
+    seq: _Count
 
 
 class _Placed(Model, frozen=True, kw_only=True):
@@ -68,16 +73,16 @@ class _Placed(Model, frozen=True, kw_only=True):
 
     kind: Kind
     key: SessionKey
-    seq: int
-    incarnation: int = 0
+    seq: _Count
+    incarnation: _Count = 0
     """Tells apart sessions that had one id: the position at which this one was created."""
-    position: int = 0
+    position: _Count = 0
     """Counts the records of the session's partition."""
-    epoch: int = 0
+    epoch: _Count = 0
     """The life of Redis in which the position was given out."""
     chunk: str = ""
     """Orders the chunks that follow one record."""
-    appended_us: int = 0
+    appended_us: _Microseconds = 0
     """When Redis took the record, in microseconds since 1970."""
     forked_from: ForkPoint | None = None
     """Set on what a fork copied: the creation, and each event up to that seq."""
@@ -111,7 +116,7 @@ class Record(_Placed, frozen=True, kw_only=True):
     """What adk-rust streamed before closing with an event that holds only the last piece."""
     state: dict[str, Any] | None = None
     run: Run | None = None
-    app_version: int = 0
+    app_version: _Version = 0
     """Orders this record's `app:` keys among those of all partitions."""
 
     @property
