@@ -57,11 +57,9 @@ def make_token(
 
 def read_token(api_key: str, token: str) -> Grant | None:
     """What a token grants, or None if it is not this key's, has expired or lasts too long."""
-    if not token.isascii():
-        return None
     try:
         grant = msgspec.convert(jwt.decode(token, _signing_key(api_key), [_ALGORITHM]), Grant)
-    except (jwt.InvalidTokenError, msgspec.ValidationError):
+    except (jwt.InvalidTokenError, msgspec.ValidationError, UnicodeEncodeError):
         return None
     return grant if grant.expires <= time.time() + MAX_SECONDS + _CLOCK_SKEW_SECONDS else None
 
