@@ -4,7 +4,6 @@ import os
 from functools import partial
 from typing import Annotated, Any, Literal
 
-import anyio
 import typer
 
 from ..schema import InvalidInput
@@ -13,7 +12,7 @@ from .failures import reporting_failures
 from .health import consumer_advice, describe_consumer
 from .lifetime import running, until_signalled
 from .options import Options, command
-from .services import announce
+from .services import Metrics, stay_up
 from .terminal import note, one_line, print_fields, print_json
 
 commands = typer.Typer()
@@ -80,6 +79,7 @@ async def consume(
     concurrency: Annotated[
         int | None, _for_webhooks("concurrency", "N", "the most requests at once. Default: 16.")
     ] = None,
+    metrics: Metrics = None,
 ) -> None:
     """Run one consumer alone. Start it again to share its work."""
     from .. import consumers
@@ -98,8 +98,8 @@ async def consume(
     else:
         name, role, fields = consumer.name, partial(consumers.consume, consumer=consumer), {}
     async with until_signalled(), options.connect() as log, running(partial(role, log)):
-        announce(options, f"The {name} consumer", {key: str(fields[key]) for key in fields})
-        await anyio.sleep_forever()
+        fields = {key: str(fields[key]) for key in fields}
+        await stay_up(options, log, metrics, f"The {name} consumer", fields)
 
 
 def _webhook(url: str = "", **given: Any) -> tuple[Any, dict[str, str]]:

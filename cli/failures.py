@@ -9,7 +9,7 @@ from enum import IntEnum
 import typer
 
 from ..schema import InvalidInput, Misconfigured, SessionNotFound, TurnlogError, Unavailable
-from .terminal import note
+from .logs import log_last_words
 
 
 class ExitCode(IntEnum):
@@ -37,7 +37,7 @@ def reporting_failures() -> Iterator[None]:
         code, message = _explain(error)
         _finish_output()
         if message:
-            note(f"Error: {message}")
+            log_last_words(message)
         raise typer.Exit(code) from None
 
 

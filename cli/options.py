@@ -20,7 +20,7 @@ import typer
 
 from ..sessions import Log, Settings
 from .failures import reporting_failures
-from .terminal import show_warnings
+from .logs import start_logging
 
 App = Annotated[str, typer.Argument(metavar="APP", help="The app's id.")]
 User = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
@@ -67,8 +67,8 @@ def command(function: Callable[Concatenate[Options, ...], Awaitable[None]]) -> C
         json: _Json = False,
         **own: Any,
     ) -> None:
-        show_warnings()
         with reporting_failures():
+            start_logging()
             options = Options(Settings(bus, history, directory=directory), json)
             anyio.run(
                 functools.partial(function, options, **own),

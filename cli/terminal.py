@@ -1,6 +1,5 @@
 """Writing to the terminal. Results go to standard output, and all else to standard error."""
 
-import logging
 import os
 import re
 import sys
@@ -77,18 +76,6 @@ def note(message: str) -> None:
     """Tell the user something that is no result. A terminal that has gone is no error."""
     with suppress(OSError):
         print(printable(message), file=sys.stderr, flush=True)
-
-
-def show_warnings() -> None:
-    """Print what turnlog and its libraries log, from warnings up."""
-    logging.basicConfig(handlers=[_WarningHandler()], level=logging.WARNING)
-
-
-class _WarningHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        time = logging.Formatter().formatTime(record, "%Y-%m-%d %H:%M:%S")
-        cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
-        note(f"{time} {record.levelname.lower()}: {record.getMessage().strip()}{cause}")
 
 
 @contextmanager

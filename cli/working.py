@@ -1,23 +1,19 @@
 """`worker`: an agent that takes queued runs."""
 
 import asyncio
-import logging
-import traceback
 from collections.abc import Coroutine
 from typing import Annotated, Any
 
-import anyio
 import typer
 
 from ..producers import Worker
 from ..producers.failures import AgentError
 from ..producers.loading import load_driver
-from ..producers.worker import DEFAULT_CONCURRENCY, DEFAULT_GRACE, failures
+from ..producers.worker import DEFAULT_CONCURRENCY, DEFAULT_GRACE
 from .failures import reporting_failures
 from .lifetime import running, until_signalled
 from .options import Options, command
-from .services import announce
-from .terminal import note
+from .services import Metrics, stay_up
 
 
 def _load(target: str) -> object:
@@ -45,23 +41,15 @@ async def worker(
     grace: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long runs may go on after SIGTERM.")
     ] = DEFAULT_GRACE,
+    metrics: Metrics = None,
 ) -> None:
     """Run an agent, turnlog's or google-adk's, on the runs that are submitted."""
-    failures.addHandler(_TracebackHandler())
     asyncio.get_running_loop().set_task_factory(_task_that_cannot_exit)
     log = options.connect()
     taker = Worker(log, agent, apps=app or (), concurrency=concurrency, grace=grace)
     async with until_signalled(), log, running(taker.run):
-        announce(options, "The worker", {"worker": taker.id, "apps": ", ".join(app or ["all"])})
-        await anyio.sleep_forever()
-
-
-class _TracebackHandler(logging.Handler):
-    """Other commands spare their users tracebacks, but an agent's author needs them."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info:
-            note("".join(traceback.format_exception(*record.exc_info)).rstrip())
+        fields = {"worker": taker.id, "apps": ", ".join(app or ["all"])}
+        await stay_up(options, log, metrics, "The worker", fields)
 
 
 def _task_that_cannot_exit(loop: Any, work: Any, **options: Any) -> asyncio.Task[Any]:

@@ -14,7 +14,9 @@ from ..history.backlogs import Backlog
 from ..history.database import row_id
 from ..schema import LeaseLost, Timestamp
 from ..schema.record import RawRecord
+from ..schema.tracing import consuming
 from ..sessions.link import Link
+from ..sessions.meters import meters
 from . import failures
 from .definition import Consumer
 from .lane import Lane
@@ -152,18 +154,22 @@ class Dispatcher:
         # Check here: a paused worker may wake after losing its lease.
         if self._stopped or not all(self._holds(lane.partition) for lane in call):
             raise LeaseLost("The partition is no longer this worker's.")
-        records = (raw.decode() for some in call.values() for raw in some)
+        name = self._consumer.name
         try:
-            with anyio.fail_after(self._consumer.timeout):
+            records = [raw.decode() for some in call.values() for raw in some]
+            span = consuming(f"process {name}", [record.trace for record in records])
+            with span, anyio.fail_after(self._consumer.timeout):
                 handled = await self._consumer.handle(records)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
+            meters.handler_failures[name] += 1
             alone = sum(map(len, call.values())) == 1
             for lane, some in call.items():
                 self._fail(lane, some[-1], failures.cause_of(error), alone=alone)
         else:
             self._successes += handled
+            meters.consumed[name] += handled
             for lane, some in call.items():
                 lane.succeed(len(some))
                 self._move_on(lane)

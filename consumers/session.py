@@ -17,6 +17,7 @@ from ..schema.record import decode_stored_record
 from ..sessions import Log
 from ..sessions.forking import clear_abandoned_forks
 from ..sessions.link import Link
+from ..sessions.meters import meters
 from .erasing import keep_finishing_erasures
 from .loop import ConsumerLoop
 from .reaper import reap_runs
@@ -142,6 +143,7 @@ class SessionJob:
         for partition, entries in read.entries.items():
             batch.add(partition, self._claims[partition], entries)
         await self._link.history.write(batch.store, fenced=True)
+        meters.consumed[self.name] += sum(map(len, batch.incoming.values()))
         self._claims |= batch.claims
         ends = {each: (claim.position, batch.marks[each]) for each, claim in batch.claims.items()}
         for partition, place in (await streams.checkpoint(self._link.bus, ends)).items():

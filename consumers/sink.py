@@ -14,6 +14,7 @@ from ..schema.head import PAGE_BYTES
 from ..schema.record import RawRecord
 from ..sessions import Log
 from ..sessions.client import Client
+from ..sessions.meters import meters
 from .loop import ConsumerLoop
 
 _GATHER_SECONDS = 0.05
@@ -92,6 +93,7 @@ class _SinkJob:
             await self._sink.idle()
             return False
         await self._sink.write(records, reached)
+        meters.consumed[self.name] += sum(map(len, records.values()))
         await self._advance(reached)
         if not full:
             await anyio.sleep(_GATHER_SECONDS)

@@ -18,6 +18,7 @@ from ..history.positions import bind_receiver
 from ..schema import InvalidInput, Record
 from ..schema.codec import encode
 from ..schema.record import RawRecord
+from ..schema.tracing import current_trace
 from ..sessions import Log
 from .definition import Consumer
 from .failures import MaybeOutage, Safe, TryLater
@@ -130,7 +131,7 @@ class _Sender:
         body = encode(
             {"type": f"session.{record.kind}", "timestamp": record.appended_at, "data": data}
         )
-        headers = self._sign(record.id, body)
+        headers = self._sign(record.id, body) | (current_trace() or {})
         request = self.http.build_request("POST", self._url, content=body, headers=headers)
         try:
             with anyio.fail_after(self._timeout):

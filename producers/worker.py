@@ -5,8 +5,8 @@ import logging
 import math
 import os
 import socket
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import anyio
@@ -16,8 +16,10 @@ from ..bus.runs import RunKey, claim_runs, forget_run, wait_for_runs
 from ..schema import InvalidInput, LeaseLost, Run, SessionKey, SessionNotFound, TurnlogError
 from ..schema.key import check_id
 from ..schema.run import Ending
+from ..schema.tracing import consuming
 from ..sessions import Log, Session
 from ..sessions.client import Client
+from ..sessions.meters import meters
 from .driver import Driver
 from .failures import RETRY_SECONDS, describe, exits_as_errors, logger, outlasting_outages
 from .leases import Lease, LeasedLog, Leases
@@ -172,7 +174,9 @@ class _Shift:
                     lease.run_id = run.id
                     self._pass_on_stop(lease)
                     ending, error = await self._carry_out(lease, session, run)
-                    await outlasting_outages(partial(self._runs.finish, key, run.id, ending, error))
+                    finish = partial(self._runs.finish, key, run.id, ending, error)
+                    if ended := await outlasting_outages(finish):
+                        meters.ended_runs[ended.status] += 1
             except SessionNotFound:
                 if lease.run_id:
                     with suppress(TurnlogError):
@@ -185,6 +189,7 @@ class _Shift:
         self, lease: Lease, session: Session, run: Run
     ) -> tuple[Ending, str | None]:
         driving = asyncio.create_task(self._drive(lease, session, run))
+        meters.active_runs += 1
         try:
             await asyncio.wait([driving, lease.stop], return_when="FIRST_COMPLETED")
             if not driving.done():
@@ -194,6 +199,7 @@ class _Shift:
                 return "failed", "The agent cancelled itself."
             return driving.result()
         finally:
+            meters.active_runs -= 1
             if not driving.done():
                 await _cancel([driving])
                 driving.cancel()
@@ -202,15 +208,23 @@ class _Shift:
 
     async def _drive(self, lease: Lease, session: Session, run: Run) -> tuple[Ending, str | None]:
         try:
-            with exits_as_errors():
+            with consuming("run", [run.trace]), _logging_failure(lease), exits_as_errors():
                 await self._worker.driver.drive(LeasedLog(self._worker.log, lease), session, run)
         except (Exception, BaseExceptionGroup) as error:
-            if isinstance(error, LeaseLost | SessionNotFound):
-                logger.warning("The run %r of %s was cut off: %s", run.id, lease.key, error)
-            else:
-                failures.exception("The run %r of %s failed", run.id, lease.key)
             return "failed", ": ".join(filter(None, describe(error)))[:_ERROR_CHARACTERS]
         return "done", None
+
+
+@contextmanager
+def _logging_failure(lease: Lease) -> Iterator[None]:
+    try:
+        yield
+    except (LeaseLost, SessionNotFound) as error:
+        logger.warning("The run %r of %s was cut off: %s", lease.run_id, lease.key, error)
+        raise
+    except (Exception, BaseExceptionGroup):
+        failures.exception("The run %r of %s failed", lease.run_id, lease.key)
+        raise
 
 
 async def _cancel(tasks: Collection[asyncio.Task]) -> None:

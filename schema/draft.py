@@ -16,6 +16,7 @@ from .record import ForkPoint, Kind
 from .run import Run
 from .state import Write, check_state_key, is_temp, without_temp, writes_of
 from .timestamp import Timestamp
+from .tracing import Trace, current_trace
 
 REPEAT_WINDOW = 1000
 """An event equal to one of a session's last so many is a repeat."""
@@ -43,6 +44,8 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
     can_start: bool = False
     """With `run`: whether the session then has a queued run and none running."""
     forked_from: ForkPoint | None = None
+    trace: Trace | None = None
+    """It is in no fingerprint: a retry from another span is still a repeat."""
 
     @property
     def fingerprint(self) -> str:
@@ -50,7 +53,7 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
 
     def body(self, key: SessionKey) -> bytes:
         """The record as a line of JSON, less the numbers that Redis gives it."""
-        payloads = (self.event, self.earlier, self.state, self.run, self.forked_from)
+        payloads = (self.event, self.earlier, self.state, self.run, self.forked_from, self.trace)
         return encode_lines((_Body(self.kind, key, self.fingerprints, *payloads),))
 
 
@@ -63,6 +66,7 @@ class _Body(msgspec.Struct, omit_defaults=True, gc=False):
     state: dict[str, Any] | None = None
     run: Run | None = None
     forked_from: ForkPoint | None = None
+    trace: Trace | None = None
 
 
 def draft_creation(state: dict[str, Any]) -> Draft:
@@ -71,11 +75,12 @@ def draft_creation(state: dict[str, Any]) -> Draft:
     state = _normalize_state(without_temp(state))
     # A random fingerprint tells the resend of this creation from a second one.
     writes = _checked(writes_of(state, {}))
-    return Draft("created", Timestamp.now(), fingerprint(new_id()), writes, state=state)
+    unique = fingerprint(new_id())
+    return Draft("created", Timestamp.now(), unique, writes, state=state, trace=current_trace())
 
 
 def draft_deletion() -> Draft:
-    return Draft("deleted", Timestamp.now())
+    return Draft("deleted", Timestamp.now(), trace=current_trace())
 
 
 def user_event(message: str | Content | Event, invocation_id: str) -> Event:
@@ -95,12 +100,19 @@ def queued_run(message: str | Content | Event, run_id: str | None) -> Run:
         check_id("run", run_id)
     invocation_id = f"e-{new_id()}"
     event = draft_event(user_event(message, invocation_id)).event
-    return Run(id=run_id or new_id(), status="queued", invocation_id=invocation_id, message=event)
+    return Run(
+        id=run_id or new_id(),
+        status="queued",
+        invocation_id=invocation_id,
+        message=event,
+        trace=current_trace(),
+    )
 
 
 def draft_runs(runs: Sequence[Run], *, can_start: bool) -> list[Draft]:
+    now, trace = Timestamp.now(), current_trace()
     return [
-        Draft("run", Timestamp.now(), writes=[("run", run.id, run)], run=run, can_start=can_start)
+        Draft("run", now, writes=[("run", run.id, run)], run=run, can_start=can_start, trace=trace)
         for run in map(_normalize_run, runs)
     ]
 
@@ -121,7 +133,9 @@ def draft_event(given: Event) -> Draft:
     if event.partial:
         return Draft("chunk", timestamp, event=event)
     writes = () if event.actions == _NO_ACTIONS else _checked(event.actions.writes())
-    return Draft("event", timestamp, as_sent + fingerprint(event), writes, event)
+    return Draft(
+        "event", timestamp, as_sent + fingerprint(event), writes, event, trace=current_trace()
+    )
 
 
 def fingerprint(value: object) -> str:

@@ -19,6 +19,7 @@ from .key import SessionKey
 from .run import Run
 from .state import Write, writes_of
 from .timestamp import Timestamp
+from .tracing import Trace
 
 Kind = Literal["created", "event", "chunk", "run", "deleted", "reset"]
 
@@ -118,6 +119,8 @@ class Record(_Placed, frozen=True, kw_only=True):
     run: Run | None = None
     app_version: _Version = 0
     """Orders this record's `app:` keys among those of all partitions."""
+    trace: Trace | None = None
+    """The W3C trace context of the span in which it was appended."""
 
     @property
     def appended_at(self) -> Timestamp:

@@ -5,6 +5,7 @@ from typing import Literal
 from .codec import stored_decoder
 from .content import Model
 from .event import Event
+from .tracing import Trace
 
 RunStatus = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
 Ending = Literal["done", "failed", "cancelled", "interrupted"]
@@ -27,6 +28,8 @@ class Run(Model, frozen=True, kw_only=True):
     """Set while a running run is asked to stop: the status that it will end with."""
     error: str | None = None
     """Why the run failed or was interrupted."""
+    trace: Trace | None = None
+    """The W3C trace context of its submission, while the run is queued."""
 
     @property
     def is_open(self) -> bool:

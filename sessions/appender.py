@@ -7,12 +7,22 @@ from msgspec.structs import replace
 
 from ..bus.appends import Append, Guard, Outcome, Placed
 from ..bus.reads import read_unclosed
-from ..schema import Conflict, LimitExceeded, Record, SessionExists, SessionKey, SessionNotFound
+from ..schema import (
+    Conflict,
+    LimitExceeded,
+    Misconfigured,
+    Record,
+    SessionExists,
+    SessionKey,
+    SessionNotFound,
+    Unavailable,
+)
 from ..schema.draft import MAX_APPEND_EVENTS, REPEAT_WINDOW, Draft
 from ..schema.record import decode_record, decode_stored_record
 from ..schema.views import earlier_parts
 from .group_commit import Receipt, open_lanes
 from .link import Link
+from .meters import meters
 from .progress import ProgressWatcher
 from .reader import Reader, Snapshot
 
@@ -39,22 +49,29 @@ class Appender:
             if draft.kind == "event" and draft.event and draft.event.dialect == "adk-rust":
                 drafts = await self._with_earlier_text(key, drafts)
                 break
-        deadline = time.monotonic() + self._timeout
-        while True:
-            append = Append(self._bus.keys(key), drafts, guard)
-            lane = self._lanes[append.keys.partition]
-            receipt = await lane.send(append, deadline, cold=drafts[0].kind == "created")
-            outcome = receipt.outcome
-            if outcome.status not in ("ok", "repeated"):
-                raise _refusal(key, outcome, guard)
-            if (
-                receipt.durable
-                or all(draft.kind == "chunk" for draft in drafts)
-                or await self._progress.confirm(
-                    append.keys.partition, outcome.position, outcome.epoch, deadline
-                )
-            ):
-                break
+        began = time.monotonic()
+        deadline = began + self._timeout
+        try:
+            while True:
+                append = Append(self._bus.keys(key), drafts, guard)
+                lane = self._lanes[append.keys.partition]
+                receipt = await lane.send(append, deadline, cold=drafts[0].kind == "created")
+                outcome = receipt.outcome
+                if outcome.status not in ("ok", "repeated"):
+                    raise _refusal(key, outcome, guard)
+                if (
+                    receipt.durable
+                    or all(draft.kind == "chunk" for draft in drafts)
+                    or await self._progress.confirm(
+                        append.keys.partition, outcome.position, outcome.epoch, deadline
+                    )
+                ):
+                    break
+        except (Unavailable, Misconfigured) as error:
+            meters.append_failures[type(error).__name__] += 1
+            raise
+        if meters.append_seconds:
+            meters.append_seconds.add(time.monotonic() - began)
         if not outcome.placed:
             return [_record(key, drafts[0], outcome, "", receipt, append.app_version(0))]
         places = outcome.placed
@@ -149,4 +166,5 @@ def _record(
         state=draft.state,
         run=draft.run,
         app_version=app_version,
+        trace=draft.trace,
     )

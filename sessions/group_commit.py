@@ -12,6 +12,7 @@ from ..bus.appends import Append, Flushed, Outcome, Writer
 from ..history.reads import read_seeds
 from ..schema import BusFull, OutcomeUnknown, TurnlogError, Unavailable
 from .link import Link
+from .meters import meters
 
 logger = logging.getLogger("turnlog")
 
@@ -127,6 +128,8 @@ class GroupCommit:
             elif not queued.future.done():
                 queued.future.set_result(Receipt(outcome, flushed.appended_us, durable))
         self._queue.extendleft(reversed(again))
+        meters.flushes += 1
+        meters.appends += len(batch) - len(again)
 
     async def _seed(self, cold: list[_Queued]) -> None:
         """Give each session's first append what history knows of the session."""

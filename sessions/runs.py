@@ -106,7 +106,7 @@ class Runs:
                 return _Step(attempt if mine else None)
             attempt = replace(first, status="running", worker=worker, start_seq=read.head.seq)
             opening = first.message if with_message else None
-            return _Step(attempt, [replace(attempt, message=None)], opening=opening)
+            return _Step(attempt, [replace(attempt, message=None, trace=None)], opening=opening)
 
         return await self._take_step(key, None, decide, with_state=True)
 
@@ -192,5 +192,5 @@ class Runs:
 def _stopped(run: Run, stop: Stop, reason: str | None) -> Run:
     """A queued run ends at once; a running one is ended by its worker."""
     if run.status == "queued":
-        return replace(run, status=stop, message=None, error=reason)
+        return replace(run, status=stop, message=None, trace=None, error=reason)
     return run if run.stop else replace(run, stop=stop, error=reason)

@@ -34,7 +34,7 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("BUS", "HISTORY", "DIR", "API_KEY", "ORIGINS", "PARTITIONS"):
+    for name in ("BUS", "HISTORY", "DIR", "API_KEY", "ORIGINS", "PARTITIONS", "LOG", "DEBUG"):
         monkeypatch.delenv(f"TURNLOG_{name}", raising=False)
 
 

@@ -11,7 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from ...schema import TurnlogError
+from ...schema.tracing import called_with
 from ...sessions import Log
+from ...sessions.meters import meters
 from . import console, events, health, protocols, runs, sessions, sse, timeline, websocket
 from .access import Principal, check_api_key, identify
 from .call import Call, Connected
@@ -83,16 +85,19 @@ class GatewayApp:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         kind = WebSocket if scope["type"] == "websocket" else Request
-        response = await self._answer(kind(scope, receive, send))
-        try:
-            await response(scope, receive, send)
-        except TurnlogError as error:
-            # A stream raises these only before its first byte.
-            await answer_error(error)(scope, receive, send)
+        request = kind(scope, receive, send)
+        with called_with(request.headers):
+            response = await self._answer(request)
+            try:
+                await response(scope, receive, send)
+            except TurnlogError as error:
+                # A stream raises these only before its first byte.
+                await answer_error(error)(scope, receive, send)
 
     async def _answer(self, request: HTTPConnection) -> ASGIApp:
         try:
             route, ids = ROUTES.find(request.scope)
+            meters.requests[f"{route.method} {route.path}"] += 1
             call = self._admit(route, ids, request)
             response = await route.handler(call)
             return _redacted(response) if call.principal.grant else response

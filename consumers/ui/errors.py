@@ -19,6 +19,7 @@ from ...schema import (
     SessionNotFound,
     TurnlogError,
 )
+from ...sessions.meters import meters
 from .access import Forbidden, Unauthorized
 from .responses import error_response, json_response
 
@@ -67,6 +68,12 @@ def describe_error(error: Exception) -> tuple[int, dict[str, object]]:
 
 
 def answer_error(error: Exception) -> Response:
+    response = _response_to(error)
+    meters.request_errors[str(response.status_code)] += 1
+    return response
+
+
+def _response_to(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _misrouted(error)
     if not isinstance(error, TurnlogError | ClientDisconnect):

@@ -7,6 +7,8 @@ from itertools import cycle
 
 from anyio import CancelScope
 
+from ...sessions.meters import meters
+
 HEARTBEAT_SECONDS = 15.0
 
 # A tick nudges one group, so that thousands of heartbeats do not hold up live frames.
@@ -30,9 +32,11 @@ class Viewers:
             self._set_timer()
         group = next(self._to_join)
         group[scope] = nudge
+        meters.viewers += 1
         try:
             yield
         finally:
+            meters.viewers -= 1
             del group[scope]
             if self._timer and not any(self._groups):
                 self._timer.cancel()
