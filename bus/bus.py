@@ -46,12 +46,14 @@ class Bus:
     """
 
     def __init__(
-        self, server: Server, deployment: str, partitions: int, begin_epoch: BeginEpoch
+        self, server: Server, deployment: str, format: int, partitions: int, begin_epoch: BeginEpoch
     ) -> None:
         self.server = server
         self.partitions = partitions
         self.blocked_reads = BlockedReads(server)
         self._deployment = deployment
+        self._format = format
+        self._stamp = f"{deployment}/{format}"
         self._begin_epoch = begin_epoch
         self._recovering = asyncio.Lock()
         self._recoveries = 0
@@ -109,7 +111,8 @@ class Bus:
         await self.server.guarantees()
         for partition in range(self.partitions):
             keys = partition_keys(partition)
-            if ticket := await self._run_once("begin_recovery", [keys.meta], os.urandom(8).hex()):
+            asking = (os.urandom(8).hex(), self._deployment, self._format)
+            if ticket := await self._run_once("begin_recovery", [keys.meta], *asking):
                 end = await self._begin_epoch(partition)
                 fixed = [keys.meta, keys.log, keys.progress, keys.due, keys.active, *keys.runs[:3]]
                 args = (ticket, end.epoch, end.position, end.mark, RUN_LEASE_MS, _index_of(end))
@@ -130,10 +133,15 @@ class Bus:
 
     async def _run_once(self, script: str, keys: Sequence[str | bytes], *args: Any) -> Any:
         try:
-            return await self.server.script(script, keys, (self._deployment, *args))
+            return await self.server.script(script, keys, (self._stamp, *args))
         except Refusal as refusal:
             if refusal.code == "FOREIGN":
                 raise foreign_bus(self.server) from refusal
+            if refusal.code == "NEWER":
+                raise Misconfigured(
+                    f"Redis at {self.server.name} has a newer format than {self._format}, which "
+                    "this turnlog writes. Upgrade turnlog."
+                ) from refusal
             if refusal.code == "AHEAD":
                 raise Misconfigured(
                     f"The history lacks records that Redis at {self.server.name} saw it store. "

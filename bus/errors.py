@@ -43,7 +43,7 @@ def is_passing(error: Exception) -> bool:
 def translate(error: Exception, name: str) -> TurnlogError:
     where, text = f"Redis at {name}", str(error)
     code = text.partition(" ")[0]
-    if code in ("UNRECOVERED", "DIVERGED", "FOREIGN", "AHEAD"):
+    if code in ("UNRECOVERED", "DIVERGED", "FOREIGN", "AHEAD", "NEWER"):
         return Refusal(code)
     if isinstance(error, exceptions.OutOfMemoryError):
         return BusFull(

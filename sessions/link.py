@@ -56,7 +56,7 @@ class Link:
         async def begin_epoch(partition: int) -> HistoryEnd:
             return await history.write(lambda tx: positions.begin_epoch(tx, partition))
 
-        bus = Bus(server, deployment.id, deployment.partitions, begin_epoch)
+        bus = Bus(server, deployment.id, deployment.format, deployment.partitions, begin_epoch)
         return cls(settings, bus, history, guarantees)
 
     async def close(self) -> None:

@@ -1,7 +1,7 @@
--- Shared by every script. ARGV[1] is always the deployment's id.
+-- Shared by every script. ARGV[1] is always "<the deployment's id>/<the stored format>".
 --
 -- A partition's `meta` hash:
---   life      the deployment and the run of Redis for which the partition was last recovered
+--   life      the deployment, format and run of Redis for which the partition was last recovered
 --   epoch     numbers that recovery; history hands the numbers out
 --   position  the last record appended;  entry   the stream entry that holds it
 --   applied   the last record in history; mark, cursor  the entry that history ends with
