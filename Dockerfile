@@ -1,7 +1,8 @@
 FROM python:3.13-slim AS build
 RUN python -m venv /opt/turnlog
 COPY . /src
-RUN /opt/turnlog/bin/pip install --no-cache-dir /src
+ARG EXTRAS=postgres
+RUN /opt/turnlog/bin/pip install --no-cache-dir "/src[$EXTRAS]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/turnlog /opt/turnlog

@@ -1,7 +1,4 @@
-# turnlog on one host. See docs/deploy.md.
-#
-#   export TURNLOG_API_KEY=$(openssl rand -hex 32)
-#   docker compose up --build --wait
+# turnlog in its production shape, on one host. docs/deploy.md says how to start it.
 
 name: turnlog
 
@@ -14,16 +11,29 @@ x-service: &service
   networks: [inside]
 
 x-settings: &settings
-  TURNLOG_BUS: redis://redis:6379/0
-  TURNLOG_HISTORY: sqlite:////data/history.db
+  TURNLOG_BUS: redis://:${TURNLOG_REDIS_PASSWORD:?see docs/deploy.md}@redis:6379/0
+  TURNLOG_HISTORY: postgresql://turnlog@postgres:5432/turnlog
+  PGPASSWORD: &postgres-password ${TURNLOG_POSTGRES_PASSWORD:?see docs/deploy.md}
+  TURNLOG_PARTITIONS: ${TURNLOG_PARTITIONS:-16}
   TURNLOG_DIR: /data
+  TURNLOG_LOG: json
 
 x-turnlog: &turnlog
   <<: *service
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: ${TURNLOG_EXTRAS:-postgres}
   init: true
   environment: *settings
-  volumes: ["data:/data"]
+  depends_on:
+    redis: {condition: service_healthy}
+    postgres: {condition: service_healthy}
+
+# Nothing can be deleted until the audit sink is there to record it.
+x-consumers: &consumers
+  session: {condition: service_healthy}
+  audit: {condition: service_healthy}
 
 x-check: &check
   interval: 10s
@@ -38,7 +48,9 @@ services:
     user: redis
     # With an fsync on every write, an append need not wait for history.
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, "",
-              --maxmemory-policy, noeviction]
+              --maxmemory-policy, noeviction, --requirepass, "${TURNLOG_REDIS_PASSWORD}"]
+    environment:
+      REDISCLI_AUTH: ${TURNLOG_REDIS_PASSWORD}
     volumes: ["redis:/data"]
     healthcheck:
       <<: *check
@@ -47,40 +59,69 @@ services:
       # -e makes an error reply, such as LOADING, a failure.
       test: [CMD, redis-cli, -e, ping]
 
+  postgres:
+    <<: *service
+    image: postgres:18
+    user: postgres
+    command: [postgres, -c, max_connections=300]
+    environment:
+      POSTGRES_USER: turnlog
+      POSTGRES_PASSWORD: *postgres-password
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    shm_size: 256m
+    volumes: ["postgres:/var/lib/postgresql"]
+    healthcheck:
+      <<: *check
+      interval: 2s
+      start_period: 5m
+      # Over TCP, where the server that the image runs to set itself up does not listen.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, turnlog]
+
   session:
     <<: *turnlog
-    command: [consume, session]
-    depends_on:
-      redis: {condition: service_healthy}
+    command: [consume, session, --json, --metrics, "0.0.0.0:9464"]
+    deploy: {replicas: 2}
     healthcheck:
       <<: *check
       test: [CMD, turnlog, status]
 
   audit:
     <<: *turnlog
-    command: [consume, audit]
-    depends_on:
-      redis: {condition: service_healthy}
+    command: [consume, audit, --json, --metrics, "0.0.0.0:9464"]
+    volumes: ["audit:/data"]
     healthcheck:
       <<: *check
       test: [CMD, turnlog, status, --require, audit]
 
   gateway:
     <<: *turnlog
-    command: [serve, --host, 0.0.0.0, --port, "8470"]
+    command: [serve, --host, 0.0.0.0, --port, "8470", --json, --metrics, "0.0.0.0:9464"]
     environment:
       <<: *settings
-      TURNLOG_API_KEY: ${TURNLOG_API_KEY:?set it to a long secret, such as from openssl rand -hex 32}
-    # Nothing can be deleted over HTTP until the audit sink is there to record it.
-    depends_on:
-      session: {condition: service_healthy}
-      audit: {condition: service_healthy}
+      TURNLOG_API_KEY: ${TURNLOG_API_KEY:?see docs/deploy.md}
+    depends_on: *consumers
     networks: [inside, default]
-    ports: ["127.0.0.1:${TURNLOG_PORT:-8470}:8470"]
+    # Each gateway takes one port of the range.
+    ports: ["127.0.0.1:${TURNLOG_PORTS:-8470-8479}:8470"]
     healthcheck:
       <<: *check
-      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8470);
-             c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+      test: [CMD, python, -c, &get "import sys, http.client as h; c = h.HTTPConnection(sys.argv[1]);
+             c.request('GET', sys.argv[2]); sys.exit(c.getresponse().status != 200)",
+             "127.0.0.1:8470", /readyz]
+
+  worker:
+    <<: *turnlog
+    command: [worker, "${TURNLOG_AGENT:-weather.py:agent}", --app, "${TURNLOG_APP:-example}",
+              --json, --metrics, "0.0.0.0:9464"]
+    working_dir: /agents
+    volumes: ["${TURNLOG_AGENTS:-./examples}:/agents:ro"]
+    depends_on: *consumers
+    networks: [inside, default]
+    # Runs get 20 seconds to end, and the rest are then closed in the log.
+    stop_grace_period: 35s
+    healthcheck:
+      <<: *check
+      test: [CMD, python, -c, *get, "127.0.0.1:9464", /metrics]
 
 networks:
   inside:
@@ -88,4 +129,5 @@ networks:
 
 volumes:
   redis:
-  data:
+  postgres:
+  audit:

@@ -3,9 +3,13 @@
 import json
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
+from contextlib import ExitStack
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -14,15 +18,19 @@ import httpx
 import pytest
 
 from support.commands import Shell
+from support.postgres import UNPRIVILEGED, postgres_programs, server_folder
 from support.servers import HOST, free_port
 from support.waiting import eventually
 from turnlog.cli.embedded import conda_program, find_redis_server
 from turnlog.consumers.audit import verify
-from turnlog.sessions import connect
 
 ROOT = Path(__file__).parents[1]
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
-API_KEY = "compose-test-key"
+SECRETS = {
+    "TURNLOG_API_KEY": "composetestkey",
+    "TURNLOG_REDIS_PASSWORD": "composetestredis",
+    "TURNLOG_POSTGRES_PASSWORD": "composetestpostgres",
+}
 
 
 def compose_config(**env):
@@ -33,14 +41,19 @@ def compose_config(**env):
 
 @pytest.fixture(scope="module")
 def services():
-    config = compose_config(TURNLOG_API_KEY=API_KEY)
+    config = compose_config(**SECRETS)
     assert config.returncode == 0, config.stderr
     return json.loads(config.stdout)["services"]
 
 
-def test_compose_refuses_to_start_without_a_key():
-    config = compose_config()
-    assert config.returncode != 0 and "TURNLOG_API_KEY" in config.stderr
+def replicas(service):
+    return service.get("deploy", {}).get("replicas", 1)
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_no_secret_has_a_default(secret):
+    config = compose_config(**{name: SECRETS[name] for name in SECRETS if name != secret})
+    assert config.returncode != 0 and secret in config.stderr
 
 
 def test_only_the_gateway_is_published_and_only_on_loopback(services):
@@ -49,6 +62,8 @@ def test_only_the_gateway_is_published_and_only_on_loopback(services):
         "gateway": [HOST]
     }
     assert str(ports["gateway"][0]["target"]) in services["gateway"]["command"]
+    first, last = map(int, ports["gateway"][0]["published"].split("-"))
+    assert first < last, "one port could not scale"
 
 
 def test_no_service_runs_as_root_or_keeps_data_outside_a_volume(services):
@@ -57,9 +72,15 @@ def test_no_service_runs_as_root_or_keeps_data_outside_a_volume(services):
         user = service.get("user", image_user if "build" in service else "root")
         assert user not in ("root", "0")
         assert service["read_only"]
-        assert [(each["type"], each["target"]) for each in service["volumes"]] == [
-            ("volume", "/data")
-        ]
+        assert all(
+            each["type"] == "volume" or each["read_only"] for each in service.get("volumes", ())
+        )
+    with_data = {
+        name
+        for name, each in services.items()
+        if any(mount["type"] == "volume" for mount in each.get("volumes", ()))
+    }
+    assert with_data == {"redis", "postgres", "audit"}
 
 
 def test_the_image_is_given_what_the_package_is_built_from_and_no_more():
@@ -71,77 +92,146 @@ def test_the_image_is_given_what_the_package_is_built_from_and_no_more():
     assert {rule[1:] for rule in rules if rule.startswith("!")} == needed
 
 
-class LocalStack:
+class LocalStack(ExitStack):
     """Runs the services' own commands, with this machine's addresses and folders put in."""
 
-    def __init__(self, services, shell):
-        self._services, self._shell = services, shell
-        self._redis_port, self.port = free_port(), free_port()
-        self.data = shell.folder / "data"
-        self.bus = f"redis://{HOST}:{self._redis_port}"
-        self._local = {
-            "redis:6379": f"{HOST}:{self._redis_port}",
-            "0.0.0.0": HOST,
-            str(services["gateway"]["ports"][0]["target"]): str(self.port),
-            "/data": str(self.data),
-        }
+    def __init__(self, services, folder):
+        super().__init__()
+        self._services = services
+        self._shell = self.enter_context(Shell(folder))
+        self._database = server_folder()
+        self.callback(shutil.rmtree, self._database)
+        self._postgres_shell = self.enter_context(Shell(self._database))
+        self._shared_ports = {"6379": free_port(), "5432": free_port()}
+        self._own_ports = defaultdict(lambda: {"8470": free_port(), "9464": free_port()})
+        self.data = folder / "data"
 
-    def start(self, name):
-        service = self._services[name]
+    def port(self, container, inner):
+        return (self._shared_ports | self._own_ports[container])[inner]
+
+    def start(self, container):
+        """A container is a service's name and a number."""
+        service = self._services[container[0]]
+        if service["command"][0] == "postgres":
+            self._make_database(service["environment"])
         entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[1])
-        return self._spawn(name, [*(entrypoint if "build" in service else []), *service["command"]])
+        own = entrypoint if "build" in service else []
+        return self.exec(container, *own, *service["command"])
 
-    async def is_healthy(self, name):
-        form, *check = self._services[name]["healthcheck"]["test"]
+    async def is_healthy(self, container):
+        form, *check = self._services[container[0]]["healthcheck"]["test"]
         assert form == "CMD"
-        command = self._spawn(name, check)
-        await eventually(lambda: command.code is not None)
+        command = self.exec(container, *check)
+        await eventually(lambda: command.code is not None, timeout=60)
         return command.code == 0
 
-    def _spawn(self, name, command):
-        redis = find_redis_server()
+    def exec(self, container, program, *args):
+        service, redis = self._services[container[0]], find_redis_server()
         programs = {
             "turnlog": [Path(sys.executable).with_name("turnlog")],
             "python": [sys.executable],
-            "redis-server": [redis, "--bind", HOST, "--port", str(self._redis_port)],
-            "redis-cli": [redis.with_name("redis-cli"), "-h", HOST, "-p", str(self._redis_port)],
+            "redis-server": [redis, "--bind", HOST, "--port", "6379"],
+            "redis-cli": [redis.with_name("redis-cli"), "-h", HOST, "-p", "6379"],
+            "postgres": [
+                postgres_programs() / program,
+                "-Ddata",
+                "-k",
+                "",
+                "-h",
+                HOST,
+                "-p",
+                "5432",
+            ],
+            "pg_isready": [postgres_programs() / program],
         }
-        settings = self._services[name].get("environment", {})
-        env = {variable: self._localize(value) for variable, value in settings.items()}
-        args = map(self._localize, command[1:])
-        return self._shell.start(*args, program=programs[command[0]], env=env | {"LC_ALL": "C"})
+        ports = self._shared_ports | self._own_ports[container]
+        local = {"redis:": f"{HOST}:", "postgres:": f"{HOST}:", "0.0.0.0": HOST, **ports}
+        local["/data"] = self.data
 
-    def _localize(self, text):
-        return re.sub("|".join(map(re.escape, self._local)), lambda m: self._local[m[0]], text)
+        def localize(text):
+            return re.sub(
+                rf"(?<=@)\w+:|0\.0\.0\.0|^/data|\b({'|'.join(ports)})\b",
+                lambda m: str(local[m[0]]),
+                text,
+            )
+
+        path, *options = programs[program]
+        env = {name: localize(value) for name, value in service["environment"].items()}
+        shell, user = self._shell, {}
+        if program == "postgres":
+            shell, user = self._postgres_shell, UNPRIVILEGED
+        for mount in service.get("volumes", ()):
+            if mount["target"] == service.get("working_dir"):
+                shutil.copytree(mount["source"], shell.folder, dirs_exist_ok=True)
+        args = map(localize, [*options, *args])
+        return shell.start(*args, program=[path], env=env | {"LC_ALL": "C"}, **user)
+
+    def _make_database(self, env):
+        """As the image's entry point does: the user, and a database of the same name."""
+        user, programs = env["POSTGRES_USER"], postgres_programs()
+        (self._database / "password").write_text(env["POSTGRES_PASSWORD"])
+        run = partial(
+            subprocess.run,
+            cwd=self._database,
+            env={"LC_ALL": "C"},
+            check=True,
+            text=True,
+            **UNPRIVILEGED,
+        )
+        login = (f"--username={user}", "--pwfile=password", "--auth=scram-sha-256")
+        run([programs / "initdb", "-Ddata", *login, "--encoding=UTF8", "--no-sync"])
+        run(
+            [programs / "postgres", "--single", "-F", "-Ddata", "postgres"],
+            input=f"CREATE DATABASE {user}",
+        )
 
 
-async def test_the_services_carry_an_event_and_their_health_checks_tell_the_truth(
-    services, tmp_path
-):
-    with Shell(tmp_path) as shell:
-        stack, running = LocalStack(services, shell), {}
-        needs = {name: service.get("depends_on", {}) for name, service in services.items()}
-        order = TopologicalSorter(needs)
-        order.prepare()
-        while order.is_active():
-            ready = order.get_ready()
-            for name in ready:
-                assert not await stack.is_healthy(name)
-            running |= {name: stack.start(name) for name in ready}
-            for name in ready:
-                await eventually(partial(stack.is_healthy, name), timeout=60)
-            order.done(*ready)
+async def start_in_order(stack, services, **scale):
+    order = TopologicalSorter({name: each.get("depends_on", {}) for name, each in services.items()})
+    order.prepare()
+    running = {}
+    while order.is_active():
+        names = order.get_ready()
+        for name in names:
+            assert not await stack.is_healthy((name, 0))
+        counts = {name: scale.get(name) or replicas(services[name]) for name in names}
+        containers = [(name, n) for name, count in counts.items() for n in range(count)]
+        running |= {container: stack.start(container) for container in containers}
+        for container in containers:
+            await eventually(partial(stack.is_healthy, container), timeout=90)
+        order.done(*names)
+    return running
 
-        url = f"http://{HOST}:{stack.port}/v1/apps/shop/users/ann/sessions/s1"
-        with httpx.Client(headers={"authorization": f"Bearer {API_KEY}"}, trust_env=False) as http:
-            http.post(url, json={}).raise_for_status()
-            http.post(f"{url}/events", json={"author": "user"}).raise_for_status()
-        await eventually(lambda: verify(stack.data / "audit").records == 2)
-        async with connect(stack.bus, directory=stack.data) as log:
-            assert (await log.status()).acknowledged_by == "bus"
 
-        for name in ("audit", "session", "redis"):
-            assert (await running[name].stop()).code == 0
-            assert not await stack.is_healthy(name)
-        assert not await stack.is_healthy("gateway")
-        assert (await running["gateway"].stop()).code == 0
+async def test_the_services_carry_a_run_and_their_health_checks_tell_the_truth(services, tmp_path):
+    with LocalStack(services, tmp_path) as stack:
+        running = await start_in_order(stack, services, gateway=2, worker=2)
+
+        path = "/v1/apps/example/users/ann/sessions/s1"
+        one, other = (f"http://{HOST}:{stack.port(('gateway', n), '8470')}{path}" for n in (0, 1))
+        key = {"authorization": f"Bearer {SECRETS['TURNLOG_API_KEY']}"}
+        with httpx.Client(headers=key, trust_env=False) as http:
+            http.post(one, json={}).raise_for_status()
+            run = http.post(f"{one}/runs", json={"message": "Lisbon?"}).raise_for_status().json()
+            await eventually(
+                lambda: http.get(f"{other}/runs/{run['id']}").json()["status"] == "done"
+            )
+            for container, command in running.items():
+                if "build" in services[container[0]]:
+                    await command.prints("}\n")
+                    assert "turnlog_servers_up 1" in http.get(command.json["metrics"]).text
+
+        status = (await stack.exec(("audit", 0), "turnlog", "status", "--json").ends()).json
+        assert status["workers"] == {"session": 2, "audit": 1} and len(status["run_workers"]) == 2
+        assert status["acknowledged_by"] == "bus" and status["history"].startswith("postgresql")
+        await eventually(lambda: verify(stack.data / "audit").records == status["records"])
+        assert (await stack.exec(("audit", 0), "redis-cli", "-e", "ping").ends()).code != 0
+
+        for name in ("worker", "audit", "session", "redis", "postgres"):
+            # The postgres image stops with SIGINT, and turnlog and Redis take that too.
+            for container in (each for each in running if each[0] == name):
+                assert (await running[container].stop(signal.SIGINT)).code == 0
+            assert not await stack.is_healthy((name, 0))
+        assert not await stack.is_healthy(("gateway", 0))
+        for command in running.values():
+            assert not any(secret in command.out + command.err for secret in SECRETS.values())
