@@ -16,6 +16,7 @@ BENCHMARKS = (
     "consumers",
     "audit",
     "postgres",
+    "capacity",
 )
 
 

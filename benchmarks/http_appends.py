@@ -19,7 +19,7 @@ _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
 
 @asynccontextmanager
-async def _client(port):
+async def http_client(port):
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
 
     async def send(method, path, body):
@@ -39,7 +39,7 @@ async def _client(port):
 async def _rate(port, path_of, update, settled):
     """Updates a second, and how many failed. `update(path, delta)` gives a request."""
     paths, outcomes = list(map(path_of, workload.keys(CLIENTS, "updated"))), []
-    async with _client(port) as send:
+    async with http_client(port) as send:
         for path in paths:
             if not await send("POST", path, {}):
                 raise RuntimeError(f"Could not create {path}.")
@@ -48,7 +48,7 @@ async def _rate(port, path_of, update, settled):
         steps = itertools.count()
         while time.perf_counter() < began + SECONDS:
             # A server error closes the connection.
-            async with _client(port) as send:
+            async with http_client(port) as send:
                 succeeded = True
                 while succeeded and time.perf_counter() < began + SECONDS:
                     succeeded = await send(*update(path, {"step": next(steps)}))
@@ -77,7 +77,7 @@ async def _adk():
 
     async def is_listening():
         with suppress(ConnectionError):
-            async with _client(port):
+            async with http_client(port):
                 return True
 
     async with fresh_stage() as stage:
