@@ -16,7 +16,7 @@ from ..bus.runs import RunKey, claim_runs, forget_run, wait_for_runs
 from ..schema import InvalidInput, LeaseLost, Run, SessionKey, SessionNotFound, TurnlogError
 from ..schema.key import check_id
 from ..schema.run import Ending
-from ..schema.tracing import consuming
+from ..schema.tracing import called_with, consuming
 from ..sessions import Log, Session
 from ..sessions.client import Client
 from ..sessions.meters import meters
@@ -175,8 +175,9 @@ class _Shift:
                     self._pass_on_stop(lease)
                     ending, error = await self._carry_out(lease, session, run)
                     finish = partial(self._runs.finish, key, run.id, ending, error)
-                    if ended := await outlasting_outages(finish):
-                        meters.ended_runs[ended.status] += 1
+                    with called_with(run.trace or {}):
+                        if ended := await outlasting_outages(finish):
+                            meters.ended_runs[ended.status] += 1
             except SessionNotFound:
                 if lease.run_id:
                     with suppress(TurnlogError):

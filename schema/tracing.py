@@ -18,7 +18,7 @@ def current_trace() -> Trace | None:
 
 
 def called_with(headers: Mapping[str, str]) -> AbstractContextManager[None]:
-    """Go on with the trace that a request's headers name, unless a span is active already."""
+    """Go on with the trace that these headers name, unless a span is active already."""
     if "traceparent" not in headers or current_trace():
         return _UNTRACED
     return _spans().within(headers)

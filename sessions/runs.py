@@ -184,8 +184,8 @@ class Runs:
             # A start notes the seq, and an end closes what it saw: both need the head unmoved.
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
         drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
-        if step.opening:
-            drafts.append(draft_event(step.opening))
+        if step.opening and step.answer:
+            drafts.append(replace(draft_event(step.opening), trace=step.answer.trace))
         return await self._appender.append(snapshot.key, drafts, guard)
 
 

@@ -114,7 +114,10 @@ async def test_a_run_and_its_events_go_on_with_the_trace_of_the_submit(
         await log.wait(KEY, run.id)
     [span] = await tracing.ended("run")
     assert ids(span.parent) == ids(request.context)
-    *_, answer = [record async for record in log.records(KEY)]
+    async with log.follow(KEY) as feed:
+        kept = (record async for record in feed if record.kind != "chunk")
+        _, queued, _, message, answer, done = [await anext(kept) for _ in range(6)]
+    assert queued.trace == message.trace == done.trace == run.trace
     assert "{:032x}-{:016x}".format(*ids(span.context)) in answer.trace["traceparent"]
 
 
