@@ -13,6 +13,7 @@ from google.adk.tools import AgentTool
 
 from support.adk import IDS, Redacting, agent, calls, event, hang, runner_of, text_of, turn, viewed
 from support.events import KEY
+from support.waiting import eventually
 from turnlog.producers.adk import TurnlogPlugin
 
 HELLO = [("event", "Hi"), ("chunk", "Hel"), ("chunk", "lo"), ("event", "Hello")]
@@ -103,8 +104,12 @@ async def test_an_answer_that_is_cut_off_is_kept_once_and_redacted(service, how)
     events = await cut_off(service, how, [plugin, Redacting()])
     assert [text_of(each) for each in events if each.interrupted] == ["A *** "]
     assert sum(bool(each.error_code) for each in events) == 1
-    gc.collect()
-    assert plugin._turns == {}
+
+    def is_forgotten():
+        gc.collect()
+        return not plugin._turns
+
+    await eventually(is_forgotten)
 
 
 async def test_an_answer_that_may_have_holes_is_not_kept(service):
