@@ -49,17 +49,34 @@ async def consume_audit(
     sink = _AuditSink(history, log.settings, directory, file_bytes)
     try:
         # The lock comes before the lease: a sink that was paused past its lease still holds it.
-        if not await sink.try_lock():
+        if await sink.try_lock():
+            await _open_and_run(log, sink, task_status)
+        else:
             logger.warning("Another audit sink is writing to %s. This one stands by.", sink.path)
             task_status.started()
-            task_status = anyio.TASK_STATUS_IGNORED
-            while not await sink.try_lock():
-                await anyio.sleep(_STANDBY_SECONDS)
-        # Wrong files are refused before history learns of this consumer and keeps rows for it.
-        await sink.open()
-        await run_sink(log, sink, task_status=task_status)
+            await _stand_by(log, sink)
     finally:
         await sink.close()
+
+
+async def _open_and_run(log: Log, sink: "_AuditSink", task_status: TaskStatus[None]) -> None:
+    # Wrong files are refused before history learns of this consumer and keeps rows for it.
+    await sink.open()
+    await run_sink(log, sink, task_status=task_status)
+
+
+async def _stand_by(log: Log, sink: "_AuditSink") -> None:
+    """Take over once the folder is free. This sink has started, so no outage may end it."""
+    locked, trouble = False, ""
+    while True:
+        await anyio.sleep(_STANDBY_SECONDS)
+        try:
+            if locked := locked or await sink.try_lock():
+                await _open_and_run(log, sink, anyio.TASK_STATUS_IGNORED)
+        except Unavailable as error:
+            if str(error) != trouble:
+                logger.warning("The %s consumer keeps trying. %s", sink.name, error)
+            trouble = str(error)
 
 
 async def note_restore(

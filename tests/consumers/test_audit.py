@@ -286,6 +286,22 @@ async def test_a_second_sink_stands_by_while_the_first_is_paused(deployment, log
     assert verify(folder).ok
 
 
+@pytest.mark.on(bus="standalone")
+async def test_a_sink_that_takes_over_in_an_outage_waits_it_out(deployment, log, folder):
+    await fill(log)
+    first = start_sink(deployment)
+    await caught_up(log, "audit")
+    second = start_sink(deployment, stderr=subprocess.PIPE)
+    assert b"stands by" in await anyio.to_thread.run_sync(second.stderr.readline)
+    deployment.redis.kill()
+    first.kill()
+    assert b"keeps trying" in await anyio.to_thread.run_sync(second.stderr.readline)
+    deployment.redis.start()
+    await log.append(KEY, say("after the outage"))
+    await caught_up(log, "audit")
+    assert seqs(folder) == {KEY: list(range(7))}
+
+
 def drop_last_line(folder):
     file = folder / "00000001.jsonl"
     file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
