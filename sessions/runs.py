@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ..bus.appends import Guard
 from ..schema import Conflict, Event, LimitExceeded, Record, RunNotFound, SessionBusy, SessionKey
 from ..schema.closing import LooseEnds
+from ..schema.codec import encode
 from ..schema.draft import draft_event, draft_runs
 from ..schema.record import Cursor
 from ..schema.run import Ending, IfBusy, Run, Stop
@@ -20,6 +21,8 @@ from .link import Link
 from .reader import Reader, RunsSnapshot, Snapshot, Vanished
 
 MAX_QUEUED_RUNS = 100
+MAX_QUEUED_BYTES = 32 * 1024 * 1024
+"""Each step reads all the messages that wait."""
 
 _RETRY_PAUSE = 0.005
 
@@ -31,6 +34,8 @@ class _Step(NamedTuple):
     """Go before the change, and only if the session has had no record since it was read."""
     opening: Event | None = None
     """Goes after it."""
+    needs_head: bool = False
+    """The change too is made only if the session has had no record since it was read."""
 
 
 class Taken(NamedTuple):
@@ -68,10 +73,12 @@ class Runs:
             if if_busy == "interrupt":
                 reason = "A newer run took its place."
                 stopped = [_stopped(each, "interrupted", reason) for each in read.open]
-                return _Step(run, [*stopped, run])
+                return _Step(run, [*stopped, run], needs_head=bool(at))
             if len(read.open) > MAX_QUEUED_RUNS:
                 raise LimitExceeded(f"A session may have at most {MAX_QUEUED_RUNS} runs waiting.")
-            return _Step(run, [run])
+            if read.open and len(encode([*read.open, run])) > MAX_QUEUED_BYTES:
+                raise LimitExceeded("A session may have at most 32 MiB of messages waiting.")
+            return _Step(run, [run], needs_head=bool(at))
 
         return (await self._take_step(key, run.id, decide)).run or run
 
@@ -180,8 +187,10 @@ class Runs:
             since=snapshot.position,
             since_epoch=snapshot.epoch,
         )
-        if any(run.status != "queued" and run.worker and not run.stop for run in step.changed):
-            # A start notes the seq, and an end closes what it saw: both need the head unmoved.
+        # A start notes the seq, and an end closes what it saw: both need the head unmoved.
+        if step.needs_head or any(
+            run.status != "queued" and run.worker and not run.stop for run in step.changed
+        ):
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
         drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
         if step.opening and step.answer:

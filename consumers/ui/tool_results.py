@@ -10,8 +10,10 @@ from typing import TypeVar
 
 import anyio
 
+from ...bus.appends import Guard
 from ...schema import Conflict, Event, Record, Run, RunNotFound, SessionKey, open_calls
-from ...schema.draft import REPEAT_WINDOW, queued_run
+from ...schema.draft import REPEAT_WINDOW, draft_event, queued_run
+from ...schema.record import Cursor
 from ...schema.run import IfBusy
 from ...sessions import Log, Session
 from .access import Forbidden
@@ -24,14 +26,18 @@ T = TypeVar("T")
 async def append_results(
     log: Log, key: SessionKey, events: Sequence[Event], expect: int | None
 ) -> list[Record]:
+    drafts, client = list(map(draft_event, events)), await log.connections.client()
+
     async def attempt() -> list[Record]:
         head = await log.get(key, num_recent_events=0)
         if new := await _unsent(log, head, events):
             if expect is not None and expect != head.seq:
                 raise Conflict(expect, head.seq)
             await _check(log, head, new)
-        # Appending at the seq that was checked keeps two results from closing one call.
-        return await log.append_many(key, events, expect=head.seq)
+        # The seq would not do: a run that brings the same result leaves it as it is.
+        at = Cursor.parse(head.cursor)
+        guard = Guard(seq=at.seq, position=at.position, epoch=at.epoch)
+        return await client.appender.append(key, drafts, guard)
 
     return await (_retrying(attempt) if expect is None else attempt())
 

@@ -156,6 +156,17 @@ async def test_a_deleted_session_takes_its_runs_along(log, client):
         await log.run(KEY, "a")
 
 
+async def test_the_messages_that_wait_are_limited_in_size(log, monkeypatch):
+    monkeypatch.setattr("turnlog.sessions.runs.MAX_QUEUED_BYTES", 25_000)
+    await log.create(KEY)
+    for run_id in "aba":
+        await log.submit(KEY, "x" * 10_000, run_id=run_id)
+    with pytest.raises(LimitExceeded, match="of messages waiting"):
+        await log.submit(KEY, "x" * 10_000)
+    await log.cancel(KEY, "a")
+    await log.submit(KEY, "x" * 10_000)
+
+
 async def test_bad_runs_are_refused(log, client):
     with pytest.raises(SessionNotFound):
         await log.submit(SessionKey("shop", "ann", "unknown"), "Hi")
