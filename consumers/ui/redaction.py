@@ -16,6 +16,8 @@ _HIDDEN_ENDINGS = (
     "requestedAuthConfigs",
     "requested_auth_configs",
     REMAINDER,
+    # google-adk's Google Cloud tools keep refresh tokens and client secrets in state, as text.
+    "_token_cache",
 )
 _STATES = ("state", "state_delta", "stateDelta")
 _CREDENTIAL_TOOL = "adk_request_credential"
@@ -49,6 +51,8 @@ def _changed(record: RawRecord) -> RawRecord | None:
 
 def _cleaned(value: Any, name: str = "") -> Any:
     if type(value) is list:
+        if name == "removed_keys":
+            value = [key for key in value if scope_of(str(key)) != "app"]
         return [_cleaned(item) for item in value]
     if type(value) is not dict:
         return value

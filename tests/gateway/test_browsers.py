@@ -22,6 +22,7 @@ from turnlog.schema import (
 )
 from turnlog.schema.codec import encode
 from turnlog.schema.record import RawRecord
+from turnlog.sessions.appender import Appender
 
 HI = {"role": "user", "parts": [{"text": "Hi"}]}
 
@@ -139,6 +140,24 @@ async def test_of_answers_that_race_one_is_taken(browser, log, key, rest):
     assert (await log.get(key)).seq - seq + len(await log.open_runs(key)) == 1
 
 
+@pytest.mark.parametrize(("slow", "quick"), [("/events", "/runs"), ("/runs", "/events")])
+async def test_an_answer_is_refused_if_it_comes_the_other_way_at_the_last_moment(
+    browser, log, key, monkeypatch, slow, quick
+):
+    async def post(rest):
+        body = {"message": answer("c1")} if rest == "/runs" else answer("c1")
+        return await browser.post(path_of(key, rest), json=body)
+
+    async def be_overtaken(*arguments):
+        monkeypatch.undo()
+        assert (await post(quick)).is_success
+        return await Appender.append(*arguments)
+
+    await log.append(key, waiting("c1"))
+    monkeypatch.setattr(Appender, "append", be_overtaken)
+    assert (await post(slow)).status_code == 403
+
+
 async def test_an_answer_is_not_taken_twice_while_its_run_is_starting(
     browser, log, key, monkeypatch
 ):
@@ -215,6 +234,8 @@ def secret_events():
         *(decode_event(encode_event(rust.replace(id=each), each)) for each in ("adk", "adk-rust")),
         decode_event(damaged),
         *(decode_event({"author": "agent", "invocationId": "e-1", **each}) for each in adk),
+        Event(author="agent", actions=EventActions(removed_keys=("app:SECRET", "shown"))),
+        setting({"bigquery_token_cache": json.dumps({"refresh_token": "SECRET"})}),
         setting({"app:price": "SECRET", "user:name": "shown"}),
         setting({"calendar_login": credential.model_dump(exclude_none=True)}),
     ]
