@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import nullcontext
 from typing import Self
 
 from ..bus.bus import Bus
@@ -68,14 +69,21 @@ class Follower:
     """
 
     def __init__(
-        self, link: Link, reader: Reader, key: SessionKey, cursor: Cursor, inbox: Inbox
+        self,
+        link: Link,
+        reader: Reader,
+        key: SessionKey,
+        cursor: Cursor,
+        inbox: Inbox,
+        pages: asyncio.Semaphore | None,
     ) -> None:
         self._bus = link.bus
         self._reader = reader
         self._key = key
         self._cursor = cursor
         self._inbox = inbox
-        self._catching_up: AsyncIterator[Batch] | None = None
+        self._pages = pages
+        self._catching_up: AsyncGenerator[Batch] | None = None
         self._epoch = 0
         self._is_live = False
         self._ended = False
@@ -86,6 +94,10 @@ class Follower:
         snapshot = await self._reader.session(self._key, with_state=False)
         self._epoch = snapshot.epoch
         self._catching_up = self._stored_batches(snapshot)
+
+    async def close(self) -> None:
+        if self._catching_up:
+            await self._catching_up.aclose()
 
     def __aiter__(self) -> Self:
         return self
@@ -140,18 +152,19 @@ class Follower:
         self._is_live = True
         return None
 
-    async def _stored_batches(self, snapshot: Snapshot) -> AsyncIterator[Batch]:
-        if not await self._can_resume(snapshot):
-            yield [_notice("reset", self._key)]
-        batch, size = [], 0
-        async for record in read_after(self._bus, self._reader, snapshot, self._cursor):
-            batch.append(record)
-            size += len(record.data)
-            if size >= _BATCH_BYTES:
+    async def _stored_batches(self, snapshot: Snapshot) -> AsyncGenerator[Batch]:
+        async with self._pages or nullcontext():
+            if not await self._can_resume(snapshot):
+                yield [_notice("reset", self._key)]
+            batch, size = [], 0
+            async for record in read_after(self._bus, self._reader, snapshot, self._cursor):
+                batch.append(record)
+                size += len(record.data)
+                if size >= _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+            if batch:
                 yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
 
     async def _can_resume(self, snapshot: Snapshot) -> bool:
         """Whether what the viewer saw last is still true, and what followed it is still kept."""

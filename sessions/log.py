@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+from asyncio import Semaphore
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, Self, get_args
@@ -264,23 +265,27 @@ class Log:
         await delete_session(await self._client(), key)
 
     @asynccontextmanager
-    async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:
+    async def follow(
+        self, key: SessionKey, *, after: str | None = None, pages: Semaphore | None = None
+    ) -> AsyncIterator[Feed]:
         """A session's records and chunks from its start, or after a cursor, and then live.
 
         The feed has no gap and no repeat; where that cannot be, it has a `reset` record and starts
-        over. It waits out outages, and ends after a `deleted` record.
+        over. It waits out outages, and ends after a `deleted` record. While it catches up it holds
+        a page of storage in memory, and one of `pages`: feeds that share those take turns.
         """
         cursor = Cursor() if after is None else Cursor.parse(after)
         client, inbox = await self._client(), Inbox()
+        follower = Follower(client.link, client.reader, key, cursor, inbox, pages)
         await client.hub.subscribe(key, inbox)
         try:
-            follower = Follower(client.link, client.reader, key, cursor, inbox)
             # A viewer that has seen the session is told of its deletion by a record instead.
             if cursor == Cursor():
                 await follower.start()
             yield Feed(follower, inbox)
         finally:
             client.hub.unsubscribe(key, inbox)
+            await follower.close()
 
     @asynccontextmanager
     async def watch(self, app: str | None = None, user: str | None = None) -> AsyncIterator[Feed]:

@@ -1,5 +1,6 @@
 """What a handler is given: a request that has passed its route's checks, and its caller."""
 
+from asyncio import Semaphore
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -83,13 +84,15 @@ class Connected(Generic[C]):
         return await self.log.submit(key, message, run_id=run_id, if_busy=if_busy)
 
     @asynccontextmanager
-    async def follow(self, key: SessionKey, *, after: str | None = None) -> AsyncIterator[Feed]:
+    async def follow(
+        self, key: SessionKey, *, after: str | None = None, pages: Semaphore | None = None
+    ) -> AsyncIterator[Feed]:
         """As `Log.follow`, with the records as this caller may see them.
 
         A batch is emptied when the next is asked for, so that an idle viewer holds no records.
         """
         self.principal.require("read", key.app, key.user, key.session)
-        async with self.log.follow(key, after=after) as feed:
+        async with self.log.follow(key, after=after, pages=pages) as feed:
             feed.batches = _lent(feed.batches, whole=self.principal.has_key)
             yield feed
 

@@ -1,5 +1,6 @@
 """Many sessions on one WebSocket."""
 
+import asyncio
 from contextlib import suppress
 from typing import Literal
 
@@ -20,6 +21,7 @@ routes = Routes()
 
 MAX_MESSAGE_BYTES = 16 * 1024
 MAX_SUBSCRIPTIONS = 100
+MAX_CATCHING_UP = 2
 
 _SERVICE_RESTART = 1012
 _TOKEN_EXPIRED = 4401
@@ -47,6 +49,8 @@ class _Socket:
     def __init__(self, call: Connected[WebSocket]) -> None:
         self._call = call
         self._subscriptions: dict[SessionKey, anyio.CancelScope] = {}
+        self._pages = asyncio.Semaphore(MAX_CATCHING_UP)
+        self._sending = asyncio.Lock()
 
     async def __call__(self, _: Scope, receive: Receive, send: Send) -> None:
         self._send = send
@@ -85,18 +89,20 @@ class _Socket:
     async def _follow(
         self, key: SessionKey, after: str | None, *, task_status: TaskStatus[None]
     ) -> None:
-        async with self._call.follow(key, after=after) as feed:
+        async with self._call.follow(key, after=after, pages=self._pages) as feed:
             await self._say({"kind": "subscribed", "key": key})
             with anyio.CancelScope() as scope:
                 self._subscriptions[key] = scope
                 task_status.started()
                 try:
                     async for batch in feed.batches:
-                        for record in batch:
-                            # A send that need not wait is no checkpoint.
-                            if scope.cancel_called:
-                                return
-                            await self._send_text(record.frame)
+                        # Or each subscription would copy a frame for a client that reads none.
+                        async with self._sending:
+                            for record in batch:
+                                # A send that need not wait is no checkpoint.
+                                if scope.cancel_called:
+                                    return
+                                await self._send_text(record.frame)
                 except TurnlogError as error:
                     await self._say_error(key, error)
                 if not scope.cancel_called:

@@ -10,6 +10,7 @@ from support.events import ask, chunk, say
 from support.gateway import API_KEY, token_for
 from support.waiting import eventually
 from turnlog.consumers.ui import connection, server, websocket
+from turnlog.sessions import following
 
 UPGRADE = (
     "Connection: Upgrade",
@@ -110,6 +111,29 @@ async def test_subscriptions_are_limited_and_a_deleted_session_frees_its_place(
         assert (await socket.frame())["kind"] == "deleted"
         await socket.send("subscribe", other)
         assert (await socket.frame())["kind"] == "subscribed"
+
+
+async def test_subscriptions_take_turns_to_catch_up(gateway, log, key, monkeypatch):
+    keys = [(await log.create(replace(key, session=f"n{n}"))).key for n in range(5)]
+    reading, go_on, read_after = [], asyncio.Event(), following.read_after
+
+    async def read_slowly(bus, reader, snapshot, cursor):
+        reading.append(snapshot.key)
+        async for record in read_after(bus, reader, snapshot, cursor):
+            yield record
+        await go_on.wait()
+
+    monkeypatch.setattr(following, "read_after", read_slowly)
+    async with gateway.socket() as socket:
+        for each in keys:
+            await socket.send("subscribe", each)
+            assert (await socket.frame())["kind"] == "subscribed"
+        assert reading == keys[:2]
+        await socket.send("unsubscribe", keys[0])
+        await socket.frame()
+        await eventually(lambda: reading == keys[:3])
+        go_on.set()
+        assert {each["key"][2] for each in await socket.frames(4)} == {"n1", "n2", "n3", "n4"}
 
 
 async def test_a_broken_handshake_is_refused_and_its_credential_is_not_logged(gateway, caplog):
