@@ -1,6 +1,5 @@
 """The routes that list, create, load and delete sessions."""
 
-from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from ...schema import Event, SessionKey, SessionNotFound, Timestamp
+from ...schema import Event, Record, SessionKey, Timestamp
 from ...schema.codec import encode
-from ...schema.record import Cursor
 from ...sessions import Session
 from .call import Call
 from .inputs import MAX_PAGE_SIZE, PAGE_SIZE, count, session_id, time
+from .recent import read_recent
 from .responses import HEADERS, MAX_PAGE_BYTES, PageItem, json_response, page_response
 from .routing import SESSION, SESSIONS, Routes
 
@@ -89,21 +88,13 @@ async def get_session(call: Call) -> Response:
     session = await call.log.get(call.key, num_recent_events=0)
     wanted = session.seq if wanted is None else min(wanted, session.seq)
     window = min(MAX_PAGE_SIZE, session.seq if after and wanted else wanted)
-    kept: deque[tuple[Event, int]] = deque()
-    size, dropped, incarnation = 0, False, Cursor.parse(session.cursor).incarnation
-    async for record in call.log.records(
-        call.key, first_seq=session.seq - window + 1, limit=window
-    ):
-        if record.incarnation != incarnation:
-            raise SessionNotFound(call.key)  # It was deleted, and made again, between the reads.
-        if (event := record.whole_event()) and not (after and record.timestamp < after):
-            kept.append((event, len(encode(event))))
-            size += kept[-1][1]
-            while len(kept) > wanted or (size > MAX_PAGE_BYTES and len(kept) > 1):
-                size -= kept.popleft()[1]
-                dropped = True
-    truncated = len(kept) < wanted and (dropped or window < session.seq)
-    return json_response(_loaded(session, [event for event, _ in kept], truncated=truncated))
+
+    def view(record: Record) -> Event | None:
+        return None if after and record.timestamp < after else record.whole_event()
+
+    events, is_whole = await read_recent(call.log, session, view, count=window, size=MAX_PAGE_BYTES)
+    truncated = len(events) < wanted and not (is_whole and window == session.seq)
+    return json_response(_loaded(session, events[-wanted:], truncated=truncated))
 
 
 @routes.add("DELETE", SESSION, needs="key", status=204)

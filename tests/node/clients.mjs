@@ -93,6 +93,12 @@ export class AgUi extends Client {
     await this.resume();
   }
 
+  async edit(text, id) {
+    const index = this.messages.findIndex((message) => message.id === id);
+    this.agent.setMessages(this.messages.slice(0, index));
+    await this.say(text, id);
+  }
+
   async answer(name, output) {
     const calls = this.messages.flatMap((message) => message.toolCalls ?? []);
     const toolCallId = calls.findLast((call) => call.function.name === name).id;
@@ -159,6 +165,14 @@ export class AiSdk extends Client {
     const file = { type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` };
     const parts = [...(image ? [file] : []), { type: "text", text }];
     await this.chat.sendMessage({ id, parts });
+  }
+
+  async edit(text, messageId) {
+    await this.chat.sendMessage({ text, messageId });
+  }
+
+  async regenerate() {
+    await this.chat.regenerate();
   }
 
   async answer(tool, output) {

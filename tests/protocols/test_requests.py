@@ -179,7 +179,8 @@ async def test_bad_requests_are_refused_with_a_reason(agent, post, words, log, p
     await post(message)
     refusals = [
         (await post(message, id="other", threadId="other"), 400, "the URL names the session"),
-        (await post(words.text("user", "m1", "say Edited")), 400, "cannot be edited"),
+        (await post(words.text("user", "m1", "say Edited")), 403, "cannot edit"),
+        (await post(words.text("user", "m1", "Hi")), 403, "cannot edit"),
         (await post(words.text("user", "m2", "")), 400, "empty"),
         (await post(words.text("user", "", "Hi")), 400, "message id"),
         (await post({"role": "user"}), 400, "missing required field"),
@@ -189,7 +190,7 @@ async def test_bad_requests_are_refused_with_a_reason(agent, post, words, log, p
     if protocol == "ai-sdk":
         refusals += [
             (await post(), 400, "no message"),
-            (await post(message, trigger="regenerate-message"), 400, "Send a new one"),
+            (await post(message, trigger="regenerate-message"), 403, "regenerate"),
         ]
     else:
         flood = [words.text("user", f"n{n}", "Hi") for n in range(21)]

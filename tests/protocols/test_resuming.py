@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from redis.asyncio import Redis
 
 from support.agents import TARGET, Scripted
@@ -162,10 +163,11 @@ async def test_a_session_that_does_not_exist_yet_loads_as_empty(page):
     assert (page.messages, page.error) == ([], None)
 
 
+@pytest.mark.parametrize("limit", ["RECENT_EVENTS", "RECENT_BYTES"])
 async def test_a_long_session_is_shown_from_its_end_and_rewound_turns_not_at_all(
-    page, log, monkeypatch
+    page, log, monkeypatch, limit
 ):
-    monkeypatch.setattr(thread, "RECENT_EVENTS", 2)
+    monkeypatch.setattr(thread, limit, 2 if limit == "RECENT_EVENTS" else 650)
     await log.create(KEY)
     rewind = Event(author="user", actions=EventActions(rewind_before_invocation_id="i3"))
     turns = [[ask(f"Q{n}", f"i{n}"), say("a", f"i{n}"), say("b", f"i{n}")] for n in (0, 1, 2, 3)]

@@ -68,6 +68,8 @@ async def run_ag_ui(call: Call) -> Response:
     check_thread_id(call, "threadId", given.thread_id)
     results = dict(_results(given))
     thread = await Thread.load_or_create(call)
+    if given.messages and given.messages[-1].role == "user":
+        thread = await thread.ready_for(_user_message(given.messages[-1]))
     if runs := await thread.send(results, await _new_message(thread, given.messages)):
         watch = await thread.watch(runs)
         return _stream(thread, watch, given.run_id, resumes=False, has_results=set(results))
@@ -107,7 +109,7 @@ async def _new_message(thread: Thread, messages: list[AgUiMessage]) -> Event | N
     new: list[Event] = []
     for message in reversed(messages):
         if message.role == "user":
-            event = user_message(message.id, list(_parts(message)))
+            event = _user_message(message)
             if await thread.has(event):
                 break
             if len(new) == _MAX_NEW_MESSAGES:
@@ -117,6 +119,10 @@ async def _new_message(thread: Thread, messages: list[AgUiMessage]) -> Event | N
             break
     parts = [part for event in reversed(new) for part in event.parts]
     return user_message(new[0].id, parts) if new else None
+
+
+def _user_message(message: AgUiMessage) -> Event:
+    return user_message(message.id, list(_parts(message)))
 
 
 def _parts(message: AgUiMessage) -> Iterator[Part]:

@@ -69,12 +69,13 @@ async def send_ai_sdk(call: Call) -> Response:
     if target.role != "user":
         return await _go_on(await Thread.load(call), target, results)
     message = user_message(target.id, list(_parts(target)))
-    thread = await Thread.load_or_create(call)
+    regenerate = given.trigger == "regenerate-message"
+    thread = await (await Thread.load_or_create(call)).ready_for(message, regenerate=regenerate)
     if not await thread.has(message):
         # A stream is one message, so what follows from the results is left to the history.
         watch = await thread.watch((await thread.send(results, message))[-1:])
-    elif given.message_id or (given.trigger == "regenerate-message" and not thread.open_runs):
-        raise InvalidInput("A message that was answered cannot be run again. Send a new one.")
+    elif regenerate and not thread.open_runs:
+        raise InvalidInput("The message is too old to run again, or was cancelled. Send a new one.")
     else:
         watch = await thread.repeat_message(message)
     return _stream(thread, watch, ChunkWriter())

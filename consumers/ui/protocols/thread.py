@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any, Self
 
 import msgspec
@@ -15,7 +16,6 @@ import msgspec
 from ....schema import (
     Content,
     Event,
-    InvalidInput,
     Part,
     Record,
     Run,
@@ -28,14 +28,18 @@ from ....schema import (
 from ....schema.codec import encode
 from ....schema.record import Cursor, decode_record
 from ....schema.views import active_events
+from ..access import Forbidden
 from ..call import Call
+from ..recent import read_recent
 from ..redaction import redact
 from .reading import Reading, is_question
 from .watching import Watch
 
 RECENT_EVENTS = 1000
+RECENT_BYTES = 16 * 1024 * 1024
 
 _RESULTS_RUN = "results-"
+_SECOND_RUN = "again-"
 
 
 @dataclass(slots=True)
@@ -50,25 +54,31 @@ class Thread:
     queued: list[Record]
     """The messages of queued runs, as the events that they will be."""
     open_runs: list[Run]
+    undone: dict[str, int]
+    """By id, the last seq of each recent message that a rewind hides."""
 
     @classmethod
     async def load(cls, call: Call) -> Self:
         # In this order, a queued message that becomes an event meanwhile is still seen.
-        runs, count = await call.log.open_runs(call.key), RECENT_EVENTS
+        runs = await call.log.open_runs(call.key)
+        session = await call.log.get(call.key, num_recent_events=0)
+        view = (lambda record: record) if call.principal.has_key else _redacted
+        count, size = RECENT_EVENTS, RECENT_BYTES
         while True:
-            session = await call.log.get(call.key, num_recent_events=count)
-            active = set(map(id, active_events(session.events)))
-            records = [each for each in session.records if id(each.event) in active]
-            if count >= session.seq or _questions(records):
+            recent, is_whole = await read_recent(call.log, session, view, count=count, size=size)
+            active = set(map(id, active_events([each.event for each in recent if each.event])))
+            records = [each for each in recent if id(each.event) in active]
+            if (is_whole and count >= session.seq) or _questions(records):
                 break
-            count *= 4
+            count, size = 4 * count, 4 * size
         messages = (run.message for run in runs if run.message)
-        queued = [Record(kind="event", key=call.key, seq=0, event=each) for each in messages]
+        queued = [view(Record(kind="event", key=call.key, seq=0, event=each)) for each in messages]
         state = session.state
         if not call.principal.has_key:
-            records, queued = _redacted(records), _redacted(queued)
             state = msgspec.json.decode(redact(encode({"state": state}))).get("state", {})
-        return cls(call, Cursor.parse(session.cursor), state, records, queued, runs)
+        hidden = _questions([each for each in recent if id(each.event) not in active])
+        undone = {each.event.id: each.seq for each in hidden if each.event}
+        return cls(call, Cursor.parse(session.cursor), state, records, queued, runs, undone)
 
     @classmethod
     async def load_or_create(cls, call: Call) -> Self:
@@ -91,14 +101,23 @@ class Thread:
         return Reading(self.history()).answered()
 
     async def has(self, message: Event) -> bool:
-        """Whether this message was sent before. Raises `InvalidInput` if it has changed since."""
-        for event in (each.event for each in self.history()):
-            if event and event.id == message.id and event.author == "user":
-                # Messages that are sent together become one, with the id of the last.
-                if not event.text.endswith(message.text):
-                    raise InvalidInput("A message cannot be edited once sent. Send a new one.")
-                return True
-        return await self._run(message.id) is not None
+        """Whether this message was sent before, and no rewind has undone that."""
+        return bool(self._sent(message) or await self._run(self._run_id(message)))
+
+    async def ready_for(self, message: Event, *, regenerate: bool = False) -> Self:
+        """The thread, rewound to before this message if it was edited or is to be answered anew."""
+        if not (sent := self._sent(message)):
+            return self
+        is_under_way = any(run.invocation_id == sent.invocation_id for run in self.open_runs)
+        if _ends_with(sent, message) and (is_under_way or not regenerate):
+            return self
+        if not self.call.principal.has_key:
+            raise Forbidden(
+                "A token cannot edit a message or regenerate its answer, which undoes a turn. "
+                "Send a new message, or have your server rewind the session first."
+            )
+        await self.call.log.rewind(self.call.key, before=sent.invocation_id, expect=self.head.seq)
+        return await self.load(self.call)
 
     async def send(self, results: Mapping[str, Any], message: Event | None) -> list[Run]:
         """Start a run for the results that calls wait for, and one for a message, if there are any.
@@ -113,7 +132,8 @@ class Thread:
             run_id, _ = await self._results_run(answered[-1])
             runs.append(await self.call.submit(self.call.key, content, run_id=run_id))
         if message:
-            runs.append(await self.call.submit(self.call.key, message, run_id=message.id))
+            run_id = self._run_id(message)
+            runs.append(await self.call.submit(self.call.key, message, run_id=run_id))
         return runs
 
     async def sent_with_result(self, last_call_id: str) -> list[Run]:
@@ -123,7 +143,7 @@ class Thread:
 
     async def repeat_message(self, message: Event) -> Watch:
         """Show again the turn that this message began."""
-        if run := await self._run(message.id):
+        if run := await self._run(self._run_id(message)):
             return await self.watch([run])
         for question in _questions(self.records)[:-1]:
             if question.event and question.event.id == message.id:
@@ -160,11 +180,20 @@ class Thread:
         """The id of the run for results that end with this call's, and that run if there is one."""
         run_id = last_call_id
         while True:
-            run_id = _RESULTS_RUN + sha256(run_id.encode(errors="replace")).hexdigest()[:32]
+            run_id = _RESULTS_RUN + _digest(run_id)
             run = await self._run(run_id)
             # A run that was cancelled in the queue has used up its id, and answered nothing.
             if not run or run.is_open or run.worker:
                 return run_id, run
+
+    def _sent(self, message: Event) -> Event | None:
+        events = (each.event for each in self.history() if each.event)
+        return next((e for e in events if (e.id, e.author) == (message.id, "user")), None)
+
+    def _run_id(self, message: Event) -> str:
+        if seq := self.undone.get(message.id):
+            return _SECOND_RUN + _digest(f"{seq} {message.id}")
+        return message.id
 
     async def _run(self, run_id: str) -> Run | None:
         with suppress(RunNotFound):
@@ -176,8 +205,19 @@ class Thread:
         return next((each for each in later if each.event and each.event.author == "user"), None)
 
 
-def _redacted(records: Sequence[Record]) -> list[Record]:
-    return [decode_record(redact(encode(each))) for each in records]
+def _redacted(record: Record) -> Record:
+    shown = redact(data := encode(record))
+    return record if shown is data else decode_record(shown)
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def _ends_with(sent: Event, message: Event) -> bool:
+    """Messages that are sent together become the parts of one, with the id of the last."""
+    lengths = accumulate((len(part.text or "") for part in reversed(sent.parts)), initial=0)
+    return sent.text.endswith(message.text) and len(message.text) in lengths
 
 
 def _questions(records: Sequence[Record]) -> list[Record]:
