@@ -162,6 +162,9 @@ async def test_effects_state_artifacts_and_tokens_are_shown_as_they_come(console
     await expect(console.panel.locator("td")).to_have_text(["desk", "0", "0", "1,200"])
     await log.append(key, decode_event(usage))
     await expect(console.panel.locator("td")).to_have_text(["desk", "0", "0", "2,400"])
+    await console.event((await log.append(key, say("Again", n=2**70))).seq).click()
+    await console.show_tab("Event")
+    await expect(console.panel.locator(".entry")).to_have_text(f"nunchanged{2**70}")
 
 
 async def test_the_key_is_asked_for_and_stays_out_of_addresses(console, log, key):

@@ -64,9 +64,12 @@ function actions(session, { seq, event: { invocation_id: turn } }) {
 
 function change(key, before, after, isRemoved) {
   const existed = Object.hasOwn(before, key);
-  return h(
-    ".entry",
-    h("header", h("code", key), h("span.muted", isRemoved ? "removed" : existed ? "" : "new")),
+  const entry = (note, ...values) =>
+    h(".entry", h("header", h("code", key), h("span.muted", note)), ...values);
+  if (existed && !isRemoved && JSON.stringify(before[key]) === JSON.stringify(after[key]))
+    return entry("unchanged", json(after[key]));
+  return entry(
+    isRemoved ? "removed" : existed ? "" : "new",
     existed && h("del", json(before[key])),
     !isRemoved && h("ins", json(after[key])),
   );
