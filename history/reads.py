@@ -10,6 +10,8 @@ from .database import Transaction, position_of, row_id
 from .positions import read_ends
 from .writes import DeadLetter
 
+FINGERPRINTS_A_READ = 20_000
+
 
 class Stored(NamedTuple):
     """Some sessions, at one instant."""
@@ -48,11 +50,19 @@ def read_stored(
 def read_seeds(
     transaction: Transaction, keys: Sequence[SessionKey]
 ) -> tuple[dict[int, int], dict[SessionKey, Seed]]:
-    """Where each partition's history ends, and a seed for each session, absent ones too."""
-    seeds = dict.fromkeys(keys, Seed(Head(), []))
-    for key, (session_id, head) in _read_heads(transaction, keys).items():
-        window = {"session_id": session_id, "after_seq": head.seq - REPEAT_WINDOW}
-        seeds[key] = Seed(head, list(transaction.run("fingerprints", **window)))
+    """Where each partition's history ends, and a seed for each session, absent ones too.
+
+    Once the seeds hold `FINGERPRINTS_A_READ`, the remaining sessions are left for another call.
+    """
+    heads, seeds, room = _read_heads(transaction, keys), {}, FINGERPRINTS_A_READ
+    for key in keys:
+        if key not in heads:
+            seeds[key] = Seed(Head(), [])
+        elif room > 0:
+            session_id, head = heads[key]
+            window = {"session_id": session_id, "after_seq": head.seq - REPEAT_WINDOW}
+            seeds[key] = Seed(head, list(transaction.run("fingerprints", **window)))
+            room -= len(seeds[key].fingerprints)
     return read_ends(transaction), seeds
 
 

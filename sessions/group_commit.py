@@ -10,7 +10,7 @@ import msgspec
 
 from ..bus.appends import Append, Flushed, Outcome, Writer
 from ..history.reads import read_seeds
-from ..schema import BusFull, OutcomeUnknown, TurnlogError, Unavailable
+from ..schema import BusFull, OutcomeUnknown, SessionKey, TurnlogError, Unavailable
 from .link import Link
 from .meters import meters
 
@@ -132,15 +132,20 @@ class GroupCommit:
         meters.appends += len(batch) - len(again)
 
     async def _seed(self, cold: list[_Queued]) -> None:
-        """Give each session's first append what history knows of the session."""
-        first = {queued.append.keys.key: queued.append for queued in reversed(cold)}
+        """Give each session's first append what history knows of the session.
+
+        Those that get no seed this time come back cold, and keep their place in the queue.
+        """
+        first: dict[SessionKey, Append] = {}
+        for queued in cold:
+            first.setdefault(queued.append.keys.key, queued.append)
         try:
             ends, seeds = await self._link.history.read(lambda tx: read_seeds(tx, list(first)))
         except TurnlogError as error:
             _fail(cold, error)
             return
-        for key, append in first.items():
-            append.seed(ends[append.keys.partition], *seeds[key])
+        for key, seed in seeds.items():
+            first[key].seed(ends[first[key].keys.partition], *seed)
 
     async def _send_until_answered(self, batch: list[_Queued]) -> Flushed | None:
         """Resend the very same flush through an outage, failing each append at its deadline."""

@@ -219,3 +219,20 @@ async def test_a_deleted_session_is_gone_at_once_and_its_id_is_free(log):
     await log.create(KEY)
     assert (await log.append(KEY, event)).seq == 1
     assert (await log.get(KEY)).state == {"user:kept": 1}
+
+
+async def test_cold_sessions_past_one_read_of_seeds_keep_their_order_and_repeats(
+    deployment, monkeypatch
+):
+    monkeypatch.setattr("turnlog.history.reads.FINGERPRINTS_A_READ", 1)
+    keys, known = [SessionKey("shop", "ann", f"s{n}") for n in range(5)], say("known")
+    async with deployment.consuming(), deployment.connect() as log:
+        for key in keys:
+            await (await log.create(key)).append(known)
+        await caught_up(log)
+    deployment.redis.restart(empty=True)
+
+    async with deployment.consuming(), deployment.connect() as log:
+        events = (say("first"), known, say("second"))
+        records = await asyncio.gather(*(log.append(key, e) for e in events for key in keys))
+    assert [record.seq for record in records] == [2] * 5 + [1] * 5 + [3] * 5
