@@ -16,7 +16,7 @@ from ..bus.server import together
 from ..history import erasures as records
 from ..history.database import Database
 from ..history.shared import Owner, next_owner
-from ..history.trimming import drop_writes, find_older, find_oldest_needed
+from ..history.trimming import drop_before, find_cuts
 from ..schema import InvalidInput, SessionKey, SessionNotFound, Timestamp, Unavailable
 from ..schema.erasure import Erasure
 from ..schema.key import check_id
@@ -132,9 +132,9 @@ async def _owners(history: Database, app: str | None, user: str | None) -> Async
 
 async def _trim_past(history: Database, owner: Owner, cutoff_us: int) -> None:
     await anyio.lowlevel.checkpoint()
-    needed = await history.read(lambda tx: find_oldest_needed(tx, owner, cutoff_us))
-    while writes := await history.read(lambda tx: find_older(tx, owner, needed)):
-        await history.write(partial(drop_writes, writes=writes))
+    for cut in await history.read(lambda tx: find_cuts(tx, owner, cutoff_us)):
+        while await history.write(partial(drop_before, cut=cut)):
+            pass
 
 
 async def _cutoff_us(client: Client, age: timedelta) -> int:

@@ -1,6 +1,7 @@
 """Cutting the past of shared keys down to what a session can still look back at."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..schema.folding import Moment
 from .database import Transaction, partition_of_row, position_of, row_id
@@ -9,31 +10,30 @@ from .shared import Owner, read_owned_at
 
 _WRITES_A_ROUND = 5000
 
-WriteId = tuple[str, str, bytes, int]
-"""An owner, a key and a version."""
+
+class Cut(NamedTuple):
+    """The oldest version of a shared key that is still needed."""
+
+    app: str
+    owner: str
+    key: bytes
+    version: int
 
 
-def find_oldest_needed(transaction: Transaction, owner: Owner, since_us: int) -> dict[bytes, int]:
-    """By key, the lowest version that stood at a time, or when any living session began."""
+def find_cuts(transaction: Transaction, owner: Owner, since_us: int) -> list[Cut]:
+    """The keys with writes that were replaced before a time, and before any session began."""
     needed = _versions_at(transaction, owner, Moment(0, 0, row_id(1, 0), since_us))
     for moment in _first_creations(transaction, owner):
         seen = _versions_at(transaction, owner, moment)
         needed = {key: min(version, seen[key]) for key, version in needed.items() if key in seen}
-    return needed
+    cuts = (Cut(*owner, key, version) for key, version in needed.items())
+    return [cut for cut in cuts if list(transaction.run("write_before", **cut._asdict()))]
 
 
-def find_older(transaction: Transaction, owner: Owner, needed: dict[bytes, int]) -> list[WriteId]:
-    """Some of the writes that came before those versions."""
-    found: list[WriteId] = []
-    for key, version in needed.items():
-        slot = {"app": owner[0], "owner": owner[1], "key": key, "version": version}
-        rows = transaction.run("replaced_writes", limit=_WRITES_A_ROUND - len(found), **slot)
-        found += [(*owner, key, each) for (each,) in rows]
-    return found
-
-
-def drop_writes(transaction: Transaction, writes: list[WriteId]) -> None:
-    transaction.run_rows("drop_shared_writes", writes)
+def drop_before(transaction: Transaction, cut: Cut) -> bool:
+    """Remove no more writes than keeps the write lock brief, and say whether more may be left."""
+    dropped = transaction.run("drop_writes_before", limit=_WRITES_A_ROUND, **cut._asdict())
+    return len(list(dropped)) == _WRITES_A_ROUND
 
 
 def _versions_at(transaction: Transaction, owner: Owner, moment: Moment) -> dict[bytes, int]:

@@ -29,8 +29,9 @@ ON CONFLICT (session_id, consumer) DO UPDATE SET
     due = excluded.due
 
 -- name: delete_backlogs
+-- Given the consumer as it is, SQLite would go through all its backlogs, parked ones too.
 DELETE FROM turnlog_backlogs
-WHERE (consumer, session_id) IN (SELECT column1, column2 FROM (VALUES $rows) AS given)
+WHERE (session_id, consumer || '') IN (SELECT column2, column1 FROM (VALUES $rows) AS given)
 
 -- name: clear_backlogs
 DELETE FROM turnlog_backlogs WHERE consumer = :consumer

@@ -49,17 +49,19 @@ SELECT min(id) FROM turnlog_sessions WHERE app = :app AND deleted = 0 GROUP BY i
 SELECT id FROM turnlog_sessions WHERE app = :app AND user_id = :user AND deleted = 0
 ORDER BY +id LIMIT 1
 
--- name: replaced_writes
--- A living session's own writes stay, since a rebuild looks for them.
+-- name: write_before
 SELECT version FROM turnlog_shared_writes
-WHERE app = :app AND owner = :owner AND key = :key AND version < :version AND NOT EXISTS (
-    SELECT 1 FROM turnlog_records CROSS JOIN turnlog_sessions
-    WHERE turnlog_records.id = record_id AND turnlog_sessions.id = session_id AND deleted = 0
-)
-ORDER BY version LIMIT :limit
+WHERE app = :app AND owner = :owner AND key = :key AND version < :version LIMIT 1
 
--- name: drop_shared_writes
+-- name: drop_writes_before
+-- A living session's own writes stay, since a rebuild looks for them.
 DELETE FROM turnlog_shared_writes
-WHERE (app, owner, key, version) IN (
-    SELECT column1, column2, column3, column4 FROM (VALUES $rows) AS given
+WHERE app = :app AND owner = :owner AND key = :key AND version IN (
+    SELECT version FROM turnlog_shared_writes
+    WHERE app = :app AND owner = :owner AND key = :key AND version < :version AND NOT EXISTS (
+        SELECT 1 FROM turnlog_records CROSS JOIN turnlog_sessions
+        WHERE turnlog_records.id = record_id AND turnlog_sessions.id = session_id AND deleted = 0
+    )
+    ORDER BY version LIMIT :limit
 )
+RETURNING version

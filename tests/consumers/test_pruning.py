@@ -92,8 +92,10 @@ async def test_an_age_that_would_take_every_session_is_refused(bare_log, age):
 
 @pytest.mark.on(history=["sqlite", "postgres"])
 async def test_past_shared_values_go_once_no_session_can_look_back_at_them(
-    log, deployment, set_clock
+    log, deployment, set_clock, monkeypatch
 ):
+    monkeypatch.setattr("turnlog.history.trimming._WRITES_A_ROUND", 2)
+
     async def write(name, *numbers):
         for n in numbers:
             await log.append(key(name), setting({"user:n": n, "app:n": n}))
