@@ -1,5 +1,6 @@
 """`import` and `export`: sessions from files and google-adk stores, and to files."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -137,10 +138,11 @@ def _store_report(result: StoreImport) -> str:
 
 
 def _as_json(result: FileImport) -> dict[str, object]:
+    file = os.fsencode(result.file).decode(errors="replace")
     if not result.imported:
-        return {"file": result.file, "error": result.error}
+        return {"file": file, "error": result.error}
     outcome = msgspec.structs.asdict(result.imported)
-    return {"file": result.file, **outcome, "defaults": result.defaults}
+    return {"file": file, **outcome, "defaults": result.defaults}
 
 
 def _report(results: list[FileImport]) -> Iterator[str]:

@@ -126,3 +126,8 @@ async def test_closed_standard_streams_are_taken_for_empty_ones(log, cli, tmp_pa
     closing = ("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *TURNLOG)
     await cli.run("import", "hi.jsonl", program=closing)
     assert [each.seq for each in await log.list()] == [1]
+
+
+async def test_a_file_name_that_is_no_utf_8_is_reported_as_json(log, turnlog):
+    code, out, _ = await turnlog("import", b"caf\xe9.jsonl", "--json")
+    assert (code, json.loads(out)[0]["file"]) == (2, "caf\ufffd.jsonl")
