@@ -1,7 +1,8 @@
 """Drafts: records before the log has numbered them. Everything that can be refused, is, here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from .codec import Normalizer, encode_lines, encode_sorted
 from .content import Content, Part
-from .errors import InvalidInput
+from .errors import InvalidInput, LimitExceeded
 from .event import Event, EventActions, new_id
 from .key import SessionKey, check_id
 from .record import ForkPoint, Kind
@@ -117,6 +118,30 @@ def draft_runs(runs: Sequence[Run], *, can_start: bool) -> list[Draft]:
     ]
 
 
+def draft_events(events: Iterable[Event]) -> list[Draft]:
+    """The drafts of one append. If there are several, a refusal says which event it is about."""
+    if not isinstance(events, Iterable):
+        raise InvalidInput(f"Expected a list of events, not {type(events).__name__}.")
+    given, drafts = list(islice(events, MAX_APPEND_EVENTS + 1)), []
+    if len(given) > MAX_APPEND_EVENTS:
+        raise LimitExceeded(f"One append holds at most {MAX_APPEND_EVENTS:,} events. Split it.")
+    try:
+        for event in given:
+            drafts.append(draft_event(event))
+    except InvalidInput as error:
+        if len(given) > 1:
+            error.args = (f"events[{len(drafts)}]: {error}",)
+        raise
+    return drafts
+
+
+def draft_chunk(chunk: Event) -> Draft:
+    draft = draft_event(chunk)
+    if draft.kind != "chunk":
+        raise InvalidInput("Only a chunk (an event with `partial` set) can be streamed.")
+    return draft
+
+
 def draft_event(given: Event) -> Draft:
     """Complete and check an event or a chunk, and take its `temp:` keys out."""
     if not isinstance(given, Event):
@@ -144,10 +169,15 @@ def fingerprint(value: object) -> str:
 
 
 def _without_temp_keys(event: Event) -> Event:
-    # This comes before the types are checked: a `temp:` value need not be JSON at all.
-    delta = getattr(event.actions, "state_delta", None)
-    if delta and isinstance(delta, dict) and any(map(is_temp, delta)):
-        return replace(event, actions=replace(event.actions, state_delta=without_temp(delta)))
+    # This comes before the other types are checked: a `temp:` value need not be JSON at all.
+    actions = event.actions
+    if not isinstance(actions, EventActions):
+        raise InvalidInput(f"`actions` must be an EventActions, not {type(actions).__name__}.")
+    delta = actions.state_delta
+    if type(delta) is not dict and not isinstance(delta, Mapping):
+        raise InvalidInput(f"`state_delta` must be a dict, not {type(delta).__name__}.")
+    if delta and any(map(is_temp, delta)):
+        return replace(event, actions=replace(actions, state_delta=without_temp(delta)))
     return event
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from ..bus.appends import Guard
 from ..schema import Conflict, Event, LeaseLost, Record, Run, SessionKey, Timestamp, views
-from ..schema.draft import Draft, draft_event
+from ..schema.draft import Draft, draft_event, draft_events
 from ..schema.head import Head
 from ..schema.merging import find_conflict
 from ..schema.record import Cursor
@@ -83,21 +83,12 @@ class Session:
         Raises `Conflict`, and writes nothing, if they set a session key that this event sets,
         began a newer turn, or added content to its invocation.
         """
-        return (await self.append_many([event]))[0]
+        return (await self._append([event], [draft_event(event)]))[0]
 
     async def append_many(self, events: Iterable[Event]) -> list[Record]:
         """As `append`, for all of the events or none."""
         given = list(events)
-        drafts = list(map(draft_event, given))
-        if not drafts:
-            return []
-        client = await self._connections.client()
-        async with client.lock(id(self)):
-            records = await self._append_merging(client, drafts)
-            for event in given:
-                if not event.partial:
-                    self._keep_temp_keys(event)
-        return records
+        return await self._append(given, draft_events(given)) if given else []
 
     async def tie_to_run(self, run_id: str) -> None:
         """Make appends raise `LeaseLost` once this run has ended. Raises it now if it has.
@@ -112,6 +103,15 @@ class Session:
         """Forget the `temp:` keys. An event of another invocation does so too."""
         for key in list(filter(is_temp, self.state)):
             del self.state[key]
+
+    async def _append(self, given: list[Event], drafts: list[Draft]) -> list[Record]:
+        client = await self._connections.client()
+        async with client.lock(id(self)):
+            records = await self._append_merging(client, drafts)
+            for event in given:
+                if not event.partial:
+                    self._keep_temp_keys(event)
+        return records
 
     async def _append_merging(self, client: Client, drafts: Sequence[Draft]) -> list[Record]:
         while True:

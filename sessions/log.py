@@ -27,7 +27,7 @@ from ..schema import (
     SessionKey,
     Timestamp,
 )
-from ..schema.draft import draft_creation, draft_event, queued_run
+from ..schema.draft import draft_chunk, draft_creation, draft_event, draft_events, queued_run
 from ..schema.key import check_id
 from ..schema.record import Cursor
 from ..schema.run import IfBusy
@@ -106,14 +106,12 @@ class Log:
         self, key: SessionKey, events: Iterable[Event], *, expect: int | None = None
     ) -> builtins.list[Record]:
         """As `append`, for all of the events or none: up to 10,000 and 64 MiB."""
-        drafts, guard = [draft_event(event) for event in events], _expecting(expect)
+        drafts, guard = draft_events(events), _expecting(expect)
         return await (await self._client()).appender.append(key, drafts, guard) if drafts else []
 
     async def stream(self, key: SessionKey, chunk: Event) -> None:
         """Send a chunk to viewers, in order with this log's appends, without waiting for Redis."""
-        draft = draft_event(chunk)
-        if draft.kind != "chunk":
-            raise InvalidInput("Only a chunk (an event with `partial` set) can be streamed.")
+        draft = draft_chunk(chunk)
         await (await self._client()).appender.stream(key, draft)
 
     async def flush(self) -> None:

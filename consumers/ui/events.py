@@ -91,7 +91,7 @@ async def append_events(call: Call) -> Response:
     try:
         records = await call.append(call.key, [event for _, event in placed], expect=expect)
     except InvalidInput:
-        # The log does not say which event it refused. Asking only now keeps good appends cheap.
+        # The log knows no line numbers. Finding the place only now keeps good appends cheap.
         for place, event in placed:
             place.run(draft_event, event)
         raise

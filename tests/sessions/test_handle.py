@@ -1,11 +1,14 @@
 import asyncio
 import threading
+from functools import partial
+from itertools import repeat
+from types import MappingProxyType
 
 import pytest
 
 from support.deployment import caught_up
 from support.events import KEY, ask, call, result, say, setting
-from turnlog.schema import Conflict, Event, EventActions, InvalidInput, SessionKey
+from turnlog.schema import Conflict, Event, EventActions, InvalidInput, LimitExceeded, SessionKey
 
 COUNT_UP = """
 import asyncio, sys
@@ -193,3 +196,21 @@ async def test_the_removal_of_a_key_is_a_write_of_it(log):
 async def test_a_plain_tuple_is_no_key(bare_log):
     with pytest.raises(InvalidInput, match="Expected a SessionKey"):
         await bare_log.create(("shop", "ann", "s1"))
+
+
+async def test_temp_keys_get_into_the_log_in_no_other_container(bare_log):
+    session, delta = await bare_log.create(KEY), {"temp:draft": "MARK"}
+    for actions in ({"state_delta": delta}, EventActions(state_delta=list(delta.items()))):
+        with pytest.raises(InvalidInput, match="must be a"):
+            await session.append(Event(actions=actions))
+    record = await session.append(setting(MappingProxyType(delta)))
+    assert (record.seq, record.event.actions.state_delta, session.state) == (1, {}, delta)
+
+
+async def test_a_batch_that_is_refused_names_the_event(bare_log):
+    session, events = await bare_log.create(KEY), [say("fine"), say("bad", **{"k" * 2000: 1})]
+    for append_many in (session.append_many, partial(bare_log.append_many, KEY)):
+        with pytest.raises(LimitExceeded, match=r"^events\[1\]: The key"):
+            await append_many(events)
+    with pytest.raises(LimitExceeded, match="at most 10,000 events"):
+        await bare_log.append_many(KEY, repeat(events[0]))
