@@ -6,7 +6,15 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from ..schema import Conflict, Event, LeaseLost, SessionNotFound, Timestamp, TurnlogError
+from ..schema import (
+    Conflict,
+    Event,
+    LeaseLost,
+    OutcomeUnknown,
+    SessionNotFound,
+    Timestamp,
+    TurnlogError,
+)
 from ..schema.closing import LooseEnds
 from ..schema.event import new_id
 from ..schema.record import Cursor
@@ -37,7 +45,7 @@ class Turn:
         self._author = ""
         self._ends = LooseEnds()
         self._unsure: list[Event] = []
-        """An event whose append was cancelled on its way. Appending it again is safe."""
+        """An event whose append was cancelled or timed out. Appending it again is safe."""
         self._over = False
 
     async def play(self, team: Team) -> None:
@@ -130,7 +138,7 @@ class Turn:
         else:
             try:
                 event = (await self._attempt(partial(self._session.append, event))).event
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, OutcomeUnknown):
                 self._unsure.append(event)
                 self._ends.add(event)
                 raise

@@ -12,7 +12,14 @@ from support.agents import Scripted
 from support.events import KEY, ask, call, chunk, result, say, setting
 from support.waiting import eventually
 from turnlog.producers import AgentError, Runner
-from turnlog.schema import Conflict, Event, EventActions, InvalidInput, SessionNotFound
+from turnlog.schema import (
+    Conflict,
+    Event,
+    EventActions,
+    InvalidInput,
+    OutcomeUnknown,
+    SessionNotFound,
+)
 
 
 @pytest.fixture
@@ -265,3 +272,19 @@ async def test_bad_agents_and_unknown_sessions_are_refused(log, scripted):
     await log.delete(KEY)
     with pytest.raises(SessionNotFound):
         await turn(log, scripted)
+
+
+async def test_a_call_whose_append_timed_out_is_closed(log, monkeypatch):
+    async def store_and_time_out(session, event):
+        await log.append(KEY, event)
+        raise OutcomeUnknown("No answer")
+
+    async def run(context):
+        monkeypatch.setattr("turnlog.sessions.Session.append", store_and_time_out)
+        yield call("pay", "c1")
+
+    with pytest.raises(OutcomeUnknown):
+        await turn(log, agent_of(run))
+    session = await log.get(KEY)
+    assert session.open_calls() == []
+    assert [len(event.tool_calls()) for event in session.events] == [0, 1, 0, 0]
