@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -32,6 +33,14 @@ class Guard(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     """State that nobody has written after the partition's position `since` of `since_epoch`."""
     since: int | None = None
     since_epoch: int | None = None
+    running: tuple[str, ...] = ()
+    """An index of running runs, and a run in it. Only such a guard holds for chunks too."""
+
+
+@lru_cache(maxsize=4096)
+def while_running(keys: SessionKeys, incarnation: int, run_id: str) -> Guard:
+    index = partition_keys(keys.partition).runs.running
+    return Guard(incarnation=incarnation, running=(index, run_name(keys.key, run_id)))
 
 
 class _More(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -94,7 +103,7 @@ class Append:
 
     def __init__(self, keys: SessionKeys, drafts: Sequence[Draft], guard: Guard | None) -> None:
         self.keys = keys
-        self.declared: tuple[str, ...] = guard.overlays if guard else ()
+        self.declared: tuple[str, ...] = guard.overlays + guard.running[:1] if guard else ()
         """The keys that the request names, beside the head."""
         self.app_writes: dict[int, _More] = {}
         """The drafts that write `app:` keys, by their index."""

@@ -13,11 +13,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import anyio
 import msgspec
 
+from ..bus.appends import while_running
 from ..bus.keys import RUN_LEASE_MS
 from ..bus.leases import RUN_WORKERS, Member, renew_leases
 from ..bus.runs import RunKey, renew_runs
 from ..schema import Event, LeaseLost, SessionKey, SessionNotFound, TurnlogError
-from ..sessions import Log
+from ..schema.draft import draft_chunk
+from ..schema.record import Cursor
+from ..sessions import Log, Session
 from .failures import logger
 
 _LEASE_SECONDS = RUN_LEASE_MS / 1000
@@ -60,15 +63,20 @@ class Lease:
 
 
 class LeasedLog(Log):
-    """The log as one run sees it. Redis checks a run's events, but its chunks are checked here."""
+    """The log as one run sees it: its chunks stop with the run, and with its session."""
 
-    def __init__(self, log: Log, lease: Lease) -> None:
+    def __init__(self, log: Log, lease: Lease, session: Session) -> None:
         vars(self).update(vars(log))
         self._lease = lease
+        self._incarnation = Cursor.parse(session.cursor).incarnation
 
     async def stream(self, key: SessionKey, chunk: Event) -> None:
         await self._lease.confirm()
-        await super().stream(key, chunk)
+        client, fence = await self.connections.client(), None
+        if key == self._lease.key and (run_id := self._lease.run_id):
+            # Redis checks again: the worker may be paused between here and the write.
+            fence = while_running(client.link.bus.keys(key), self._incarnation, run_id)
+        await client.appender.stream(key, draft_chunk(chunk), fence)
 
 
 class Leases:

@@ -210,7 +210,8 @@ class _Shift:
     async def _drive(self, lease: Lease, session: Session, run: Run) -> tuple[Ending, str | None]:
         try:
             with consuming("run", [run.trace]), _logging_failure(lease), exits_as_errors():
-                await self._worker.driver.drive(LeasedLog(self._worker.log, lease), session, run)
+                log = LeasedLog(self._worker.log, lease, session)
+                await self._worker.driver.drive(log, session, run)
         except (Exception, BaseExceptionGroup) as error:
             return "failed", ": ".join(filter(None, describe(error)))[:_ERROR_CHARACTERS]
         return "done", None

@@ -9,7 +9,6 @@ from ..bus.appends import Append, Guard, Outcome, Placed
 from ..bus.reads import read_unclosed
 from ..schema import (
     Conflict,
-    LimitExceeded,
     Misconfigured,
     Record,
     SessionExists,
@@ -17,7 +16,7 @@ from ..schema import (
     SessionNotFound,
     Unavailable,
 )
-from ..schema.draft import MAX_APPEND_EVENTS, REPEAT_WINDOW, Draft
+from ..schema.draft import REPEAT_WINDOW, Draft
 from ..schema.record import decode_record, decode_stored_record
 from ..schema.views import earlier_parts
 from .group_commit import Receipt, open_lanes
@@ -43,13 +42,11 @@ class Appender:
 
         Raises `Conflict` if the guard does not hold.
         """
-        if len(drafts) > MAX_APPEND_EVENTS:
-            raise LimitExceeded(f"One append holds at most {MAX_APPEND_EVENTS:,} events. Split it.")
         for draft in drafts:
             if draft.kind == "event" and draft.event and draft.event.dialect == "adk-rust":
                 drafts = await self._with_earlier_text(key, drafts)
                 break
-        began = time.monotonic()
+        given, began = drafts, time.monotonic()
         deadline = began + self._timeout
         try:
             while True:
@@ -67,21 +64,22 @@ class Appender:
                     )
                 ):
                     break
+                # Redis has lost the records, but may have kept the chunks, which would show twice.
+                drafts = [draft for draft in drafts if draft.kind != "chunk"]
         except (Unavailable, Misconfigured) as error:
             meters.append_failures[type(error).__name__] += 1
             raise
         if meters.append_seconds:
             meters.append_seconds.add(time.monotonic() - began)
-        if not outcome.placed:
+        if not outcome.placed and drafts is given:
             return [_record(key, drafts[0], outcome, "", receipt, append.app_version(0))]
-        places = outcome.placed
-        if outcome.status == "repeated":
-            places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
-        first = await self._first_records(key, outcome, len(drafts))
+        records = await self._records(append, drafts, receipt)
+        if len(records) == len(given):
+            return records
+        resent = iter(records)
         return [
-            (first.get(draft.fingerprint) if first else None)
-            or _record(key, draft, placed, placed.chunk, receipt, append.app_version(index))
-            for index, (draft, placed) in enumerate(zip(drafts, places, strict=True))
+            _record(key, draft, outcome, "", receipt, 0) if draft.kind == "chunk" else next(resent)
+            for draft in given
         ]
 
     async def confirm(self, snapshot: Snapshot) -> None:
@@ -92,8 +90,9 @@ class Appender:
         ):
             raise Conflict(head.seq, head.seq, "Redis lost a record that was read")
 
-    async def stream(self, key: SessionKey, chunk: Draft) -> None:
-        append = Append(self._bus.keys(key), [chunk], None)
+    async def stream(self, key: SessionKey, chunk: Draft, guard: Guard | None = None) -> None:
+        """Queue a chunk. It is dropped if the guard does not hold when Redis gets it."""
+        append = Append(self._bus.keys(key), [chunk], guard)
         lane = self._lanes[append.keys.partition]
         await lane.send_unawaited(append, time.monotonic() + self._timeout)
 
@@ -114,6 +113,20 @@ class Appender:
                     draft = replace(draft, earlier=earlier_parts(chunks, event))
             completed.append(draft)
         return completed
+
+    async def _records(
+        self, append: Append, drafts: Sequence[Draft], receipt: Receipt
+    ) -> list[Record]:
+        key, outcome = append.keys.key, receipt.outcome
+        places = outcome.placed
+        if outcome.status == "repeated" or not places:
+            places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
+        first = await self._first_records(key, outcome, len(drafts))
+        return [
+            (first.get(draft.fingerprint) if first else None)
+            or _record(key, draft, placed, placed.chunk, receipt, append.app_version(index))
+            for index, (draft, placed) in enumerate(zip(drafts, places, strict=True))
+        ]
 
     async def _first_records(
         self, key: SessionKey, outcome: Outcome, count: int

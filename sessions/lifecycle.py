@@ -28,7 +28,8 @@ async def delete_session(client: Client, key: SessionKey) -> None:
     while True:
         snapshot = await client.reader.snapshot(key, with_state=False)
         if incarnation := snapshot.head.incarnation or snapshot.unfinished.incarnation:
-            return await end_session(client, key, Guard(incarnation=incarnation))
+            await end_session(client, key, Guard(incarnation=incarnation))
+            return
         # An earlier deletion may have timed out, and be in a Redis that could still lose it.
         latest = Head(position=snapshot.position, epoch=snapshot.epoch)
         with suppress(Conflict):

@@ -39,11 +39,13 @@ local function plant(seed)
 end
 
 local function passes(guard)
-  local at_seq, of_incarnation, at_position, at_epoch, overlays, since, since_epoch = unpack(guard, 1, 7)
+  local at_seq, of_incarnation, at_position, at_epoch, overlays, since, since_epoch, running =
+    unpack(guard, 1, 8)
   if (at_seq and at_seq ~= tonumber(seq))
     or (of_incarnation and of_incarnation ~= tonumber(incarnation))
     or (at_position and (at_position ~= tonumber(position) or at_epoch ~= tonumber(epoch)))
-    or (since_epoch and since_epoch ~= partition.epoch) then
+    or (since_epoch and since_epoch ~= partition.epoch)
+    or (running[1] and not call('ZSCORE', running[1], running[2])) then
     return false
   end
   for i = 1, #overlays do
@@ -253,7 +255,7 @@ local function run_append(first, last, body, options)
   if several then
     repeats, last_repeat, last_new = find_repeats(first, last)
   end
-  if guard and last_new > 0 and not passes(guard) then
+  if guard and (last_new > 0 or guard[8][1]) and not passes(guard) then
     return outcome('moved')
   end
 

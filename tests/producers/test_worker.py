@@ -9,7 +9,7 @@ import pytest
 from support.agents import TARGET, Scripted
 from support.commands import Shell
 from support.deployment import caught_up
-from support.events import KEY, result
+from support.events import KEY, chunk, result
 from support.waiting import eventually
 from turnlog.bus.keys import RUN_LEASE_MS
 from turnlog.producers import Worker
@@ -289,6 +289,35 @@ async def test_a_long_running_call_is_answered_after_redis_was_emptied(log, depl
     await outcome(log, result("approval", waiting.call.call_id, response="yes").content)
     stored = await log.get(KEY)
     assert (stored.open_calls(), stored.events[-1].text) == ([], "Got yes")
+
+
+@pytest.mark.parametrize("ending", ["reaped", "made again"])
+async def test_redis_drops_the_chunks_of_a_run_that_ended_unknown_to_its_worker(
+    log, deployment, ending
+):
+    streamed_late = asyncio.Event()
+
+    class Late:
+        async def drive(self, own, session, run):
+            await own.stream(KEY, chunk("in time"))
+            await own.flush()
+            if ending == "reaped":
+                await (await log.connections.client()).runs.finish(KEY, run.id, "done")
+            else:
+                await log.delete(KEY)
+                await log.create(KEY)
+            try:
+                await own.stream(KEY, chunk("late"))
+                await own.flush()
+            finally:
+                streamed_late.set()
+
+    async with deployment.running(lambda own, **status: Worker(own, Late()).run(**status)):
+        await log.submit(KEY, "Hi")
+        await eventually(streamed_late.is_set)
+    await log.append(KEY, chunk("."))
+    expected = ["in time", "."] if ending == "reaped" else ["."]
+    assert streamed(await watch(log, chunks=len(expected))) == "".join(expected)
 
 
 async def test_a_driver_of_ones_own_gets_runs_and_is_closed(log, deployment):

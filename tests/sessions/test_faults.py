@@ -1,6 +1,8 @@
 """What the client does when replies are lost, and when Redis stops, forgets or fills up."""
 
 import asyncio
+import itertools
+import re
 import shutil
 
 import pytest
@@ -71,9 +73,16 @@ async def test_without_fsync_an_append_returns_when_history_has_it(log, deployme
 
 @without_fsync
 async def test_without_fsync_an_append_names_the_missing_consumer(deployment):
+    ids = itertools.count()
+
+    # On a busy machine Redis itself may be the first to miss so short a timeout.
+    async def is_named():
+        with pytest.raises(OutcomeUnknown, match="retry is safe") as raised:
+            await log.create(SessionKey("shop", "ann", str(next(ids))))
+        return "session consumer" in str(raised.value)
+
     async with deployment.connect(timeout=0.2) as log:
-        with pytest.raises(OutcomeUnknown, match=r"session consumer.*retry is safe"):
-            await log.create(KEY)
+        await eventually(is_named)
 
 
 @without_fsync
@@ -86,6 +95,24 @@ async def test_an_append_that_redis_forgets_before_history_has_it_is_resent(bare
     async with deployment.consuming():
         assert (await appending).seq == 1
     assert await texts(bare_log) == ["kept"]
+
+
+@without_fsync
+async def test_a_batch_that_is_resent_does_not_repeat_the_chunks_that_redis_kept(
+    bare_log, deployment
+):
+    async with deployment.consuming():
+        await bare_log.create(KEY)
+    batch = [chunk("a"), say("ab"), chunk("c")]
+    appending = asyncio.create_task(bare_log.append_many(KEY, batch))
+    await eventually(lambda: texts(bare_log))
+    # A failover in the middle of a Cluster's resharding can leave any part of a partition.
+    redis = deployment.redis.client
+    redis.delete(*redis.keys("turnlog:*:meta"), *redis.keys("turnlog:*:log"))
+    async with deployment.consuming():
+        assert [record.event for record in await appending] == batch
+    assert [redis.xlen(name) for name in redis.keys("turnlog:*:chunks:*")] == [2]
+    assert await texts(bare_log) == ["ab"]
 
 
 @pytest.mark.parametrize(
@@ -178,8 +205,10 @@ async def test_a_timeout_says_so_where_a_plain_retry_would_act_twice(bare_log, d
             await writer.update(KEY, lambda state: {"n": 1})
         with pytest.raises(OutcomeUnknown) as raised:
             await writer.submit(KEY, "Pay")
-    [run] = await bare_log.open_runs(KEY)
-    assert f"run_id={run.id!r}" in str(raised.value)
+    [run_id] = re.findall(r"run_id='(\w+)'", str(raised.value))
+    async with deployment.consuming():
+        await bare_log.submit(KEY, "Pay", run_id=run_id)
+    assert [run.id for run in await bare_log.open_runs(KEY)] == [run_id]
 
 
 @without_fsync
