@@ -33,7 +33,8 @@ async def delete_session(client: Client, key: SessionKey) -> None:
         # An earlier deletion may have timed out, and be in a Redis that could still lose it.
         latest = Head(position=snapshot.position, epoch=snapshot.epoch)
         with suppress(Conflict):
-            return await client.appender.confirm(snapshot._replace(head=latest))
+            await client.appender.confirm(snapshot._replace(head=latest))
+            return
 
 
 async def end_session(client: Client, key: SessionKey, guard: Guard) -> bool:
