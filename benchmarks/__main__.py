@@ -6,7 +6,10 @@ from .report import describe_machine, print_rows
 
 BENCHMARKS = (
     "throughput",
+    "bulk",
     "latency",
+    "scaling",
+    "startup",
     "backlog",
     "runs",
     "adk",

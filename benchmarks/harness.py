@@ -45,7 +45,7 @@ class Stage:
     @asynccontextmanager
     async def running(self):
         """A client, with a session consumer in a process of its own."""
-        async with self.connect() as log, self.turnlog("consume", "session"):
+        async with self.connect() as log, self.turnlog("consume", "session") as self.consumer:
             await until(log.status, lambda status: status.healthy, timeout=20)
             yield log
 
@@ -83,6 +83,12 @@ async def median_times(calls, *, rounds, block=1):
                 await call(n)
                 taken.append(time.perf_counter() - began)
     return list(map(statistics.median, times))
+
+
+def cpu_seconds():
+    """The CPU time so far of this process, and of the servers and workers that it is running."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
 
 
 @contextmanager

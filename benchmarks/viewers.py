@@ -163,9 +163,9 @@ async def _publish(log, answers, rate, count):
 
 
 @asynccontextmanager
-async def trials(kind):
+async def trials(kind, sessions=SESSIONS):
     """Yields `trial(rate)`, which publishes at that rate until every viewer has every chunk."""
-    keys = workload.keys(SESSIONS, "watched")
+    keys = workload.keys(sessions, "watched")
 
     async def trial(rate, seconds=TRIAL_SECONDS):
         delays.clear()
@@ -189,7 +189,7 @@ async def trials(kind):
             kind.answers(stage, log, keys) as answers,
             watching(gateway, kind, keys * VIEWERS_A_SESSION) as delays,
         ):
-            await trial(SESSIONS, seconds=1)
+            await trial(sessions, seconds=1)
             yield trial
 
 
