@@ -347,7 +347,7 @@ async def test_tail_and_show_display_runs(log, cli, start, agent):
     tail = await cli.start("tail", "shop", "ann", "s1").prints("session created")
     await start()
     await log.submit(KEY, "say Hello there; wait go; say , you; fail Oh", run_id="a")
-    await tail.prints("Hello there")
+    await eventually(lambda: tail.out.count("Hello there") == 2, timeout=60)
     await log.submit(KEY, "say Never", run_id="b")
     shown = (await cli.run("show", "shop", "ann", "s1")).out
     assert "run a: running on" in shown and "run b: queued" in shown
