@@ -1,6 +1,7 @@
 """The CPU that an event costs in each role, and what a million a second would take.
 
 Every role is a process of its own, on PostgreSQL, under 64 writers that each await their append.
+The sinks take the whole log afterwards, in full pages, as they do when they are the bottleneck.
 The computed rows take the costs with history acknowledging, as it does on a Cluster, and assume
 that they stay as they are on one machine.
 """
@@ -11,7 +12,7 @@ import math
 import os
 import sys
 from asyncio.subprocess import PIPE
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -38,7 +39,7 @@ REDIS, POSTGRES, AUDIT = "Redis", "PostgreSQL, storing", "the audit sink"
 SESSION, OWN = "the session consumer", "a consumer whose handler does nothing"
 
 
-@consumer("idle")
+@consumer("idle", start="first")
 async def idle(_):
     pass
 
@@ -50,6 +51,14 @@ def _cpu(process):
         with suppress(psutil.NoSuchProcess):
             seconds += sum(child.cpu_times()[:2])
     return seconds
+
+
+@contextmanager
+def _costs_of(processes, events):
+    """Yields a dict that, after the block, has each process's CPU seconds an event."""
+    before, costs = {role: _cpu(process) for role, process in processes.items()}, {}
+    yield costs
+    costs |= {role: (_cpu(each) - before[role]) / events for role, each in processes.items()}
 
 
 @asynccontextmanager
@@ -64,6 +73,7 @@ class _Load:
     """Rounds of events, each on sessions of its own."""
 
     def __init__(self, log):
+        self.appended = 0
         self._log = log
         self._events = [workload.events(EVENTS_A_WRITER, n) for n in range(WRITERS)]
 
@@ -71,12 +81,12 @@ class _Load:
         """Each process's CPU seconds an event, until every consumer has caught up."""
         keys = workload.keys(WRITERS, name)
         await asyncio.gather(*map(self._log.create, keys))
-        await self._settle()
-        before = {role: _cpu(process) for role, process in processes.items()}
-        await asyncio.gather(*map(write, keys, self._events))
-        await self._settle()
+        await self.settle()
         count = WRITERS * EVENTS_A_WRITER
-        costs = {role: (_cpu(each) - before[role]) / count for role, each in processes.items()}
+        with _costs_of(processes, count) as costs:
+            await asyncio.gather(*map(write, keys, self._events))
+            await self.settle()
+        self.appended += count
         stored = await self._log.list(keys[0].app, with_state=False)
         if sum(each.seq for each in stored if each.key.session == name) != count:
             raise RuntimeError(f"Events of the round {name} are missing.")
@@ -86,7 +96,7 @@ class _Load:
         for event in events:
             await self._log.append(key, event)
 
-    async def _settle(self):
+    async def settle(self):
         await until(self._log.status, lambda status: not any(status.lag.values()), every=0.2)
 
 
@@ -120,6 +130,17 @@ async def _gateway_costs(stage, load):
         return await load.costs("post", post, taking) | await load.costs("view", view, showing)
 
 
+async def _sink_costs(stage, load, postgres):
+    costs = {}
+    for role, target in ((AUDIT, "audit"), (OWN, f"{__name__}:idle")):
+        async with _consuming(stage, target) as sink:
+            processes = {role: sink, f"PostgreSQL, serving {role}": postgres}
+            with _costs_of(processes, load.appended) as own:
+                await load.settle()
+        costs |= own
+    return costs
+
+
 async def _costs(server, appendfsync):
     async with AsyncExitStack() as stack:
         enter, database = stack.enter_async_context, stack.enter_context(server.database())
@@ -136,11 +157,7 @@ async def _costs(server, appendfsync):
         storing |= {SESSION: await enter(_consuming(stage, "session")), POSTGRES: postgres}
         costs = await load.costs("store", load.append, storing)
         gateway = await _gateway_costs(stage, load)
-        sinks = {AUDIT: await enter(_consuming(stage, "audit"))}
-        sinks[OWN] = await enter(_consuming(stage, f"{__name__}:idle"))
-        with_sinks = await load.costs("sink", load.append, sinks | {POSTGRES: postgres})
-        reading = max(0, with_sinks.pop(POSTGRES) - costs[POSTGRES])
-        return costs | {"PostgreSQL, serving those two sinks": reading} | with_sinks | gateway
+        return costs | await _sink_costs(stage, load, postgres) | gateway
 
 
 def _microseconds(seconds):
