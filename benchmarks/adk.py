@@ -36,7 +36,14 @@ def time_row(work, times, names, at_most):
     ours, *others = times
     best, name = min(zip(others, names, strict=True))
     against = f"its fastest ({name}): {milliseconds(best)}"
-    return Row(f"google-adk: {work}", milliseconds(ours), against, ours / best, at_most=at_most)
+    return Row(
+        f"google-adk: {work}",
+        milliseconds(ours),
+        against,
+        ours / best,
+        at_most=at_most,
+        label=f"Drop-in, {work.partition(', median')[0]}: google-adk",
+    )
 
 
 async def measure():
@@ -56,7 +63,14 @@ async def measure():
     rate, against = statistics.median(rates), f"its fastest ({name}): {per_second(best)}"
     work = "google-adk: 64 sessions appending, through to history"
     return [
-        Row(work, per_second(rate), against, rate / best, at_least=20),
+        Row(
+            work,
+            per_second(rate),
+            against,
+            rate / best,
+            at_least=20,
+            label="Drop-in, 64 sessions: google-adk",
+        ),
         time_row("one append, median up to 1,000 events", appends, theirs, 0.25),
         time_row("load 1,000 events", loads, theirs, 0.5),
     ]

@@ -53,7 +53,15 @@ async def _rates():
     against = f"Starlette with an XREAD for each viewer: {plain}"
     share = socket.rate / sse.rate
     return [
-        Row(f"{viewers} SSE {work}", str(sse), against, sse.rate / plain.rate, at_least=2),
+        Row(
+            f"{viewers} SSE {work}",
+            str(sse),
+            against,
+            sse.rate / plain.rate,
+            at_least=2,
+            stretch=3,
+            label="Chunks to 1,000 viewers: an XREAD for each",
+        ),
         Row(f"{viewers} WebSocket {work}", str(socket), f"SSE: {sse}", share, at_least=0.5),
     ]
 

@@ -100,4 +100,11 @@ async def measure_appends():
     against = f"adk api_server on SQLite: {per_second(theirs)}"
     against += f", and {failed} failed" if failed else ""
     work = f"State updates over HTTP, {CLIENTS} clients, through to SQLite"
-    return Row(work, per_second(ours), against, ours / theirs, at_least=10)
+    return Row(
+        work,
+        per_second(ours),
+        against,
+        ours / theirs,
+        at_least=10,
+        label="Appends over HTTP: adk api_server",
+    )

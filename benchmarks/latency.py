@@ -24,4 +24,5 @@ async def measure():
         # Long turns, so that the consumer's work falls on turnlog's side.
         ours, bare = await median_times(calls, rounds=APPENDS, block=500)
     against = f"bare XADD: {milliseconds(bare)}"
-    return [Row("One append alone, median", milliseconds(ours), against, ours / bare, at_most=2.5)]
+    goals = {"at_most": 2.5, "stretch": 2, "label": "One append: a bare XADD"}
+    return [Row("One append alone, median", milliseconds(ours), against, ours / bare, **goals)]

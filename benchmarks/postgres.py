@@ -70,7 +70,14 @@ async def measure():
 
     def rate_row(work, rate, at_least):
         against = f"google-adk's database service: {per_second(theirs)}"
-        return Row(work, per_second(rate), against, rate / theirs, at_least=at_least)
+        return Row(
+            work,
+            per_second(rate),
+            against,
+            rate / theirs,
+            at_least=at_least,
+            label=work.removesuffix(", through to history") + ": google-adk",
+        )
 
     return [
         rate_row("PostgreSQL: 64 writers, through to history", by_redis, 25),
@@ -81,5 +88,6 @@ async def measure():
             f"google-adk's database service: {milliseconds(adk_alone)}",
             alone / adk_alone,
             at_most=1,
+            label="PostgreSQL: one append, history acknowledging: google-adk",
         ),
     ]

@@ -101,7 +101,14 @@ async def load(stage, log):
         taken, *others = await median_times(calls, rounds=LOADS)
     best, name = min(zip(others, services, strict=True))
     against = f"google-adk's fastest ({name}): {milliseconds(best)}"
-    return Row("Load 1,000 events", milliseconds(taken), against, taken / best, at_most=0.1)
+    return Row(
+        "Load 1,000 events",
+        milliseconds(taken),
+        against,
+        taken / best,
+        at_most=0.1,
+        label="Load 1,000 events: google-adk",
+    )
 
 
 async def long_sessions():

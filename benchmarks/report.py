@@ -20,25 +20,31 @@ class Row:
     unit: str = "×"
     at_least: float = -math.inf
     at_most: float = math.inf
+    stretch: float | None = None
+    """A harder target, in the same direction."""
+    label: str = ""
+    """Names a comparison with a peer in the chart."""
+
+    @property
+    def advantage(self):
+        """How many times better than the peer turnlog is."""
+        return 1 / self.value if self.at_most < math.inf else self.value
 
     @property
     def met(self):
         return self.value is None or self.at_least <= self.value <= self.at_most
 
     def cells(self):
-        target = ""
-        if self.at_least > -math.inf:
-            target = f"≥ {self.at_least:g}{self.unit}"
-        elif self.at_most < math.inf:
-            target = f"≤ {self.at_most:g}{self.unit}"
         result = "" if self.value is None else f"{self.value:.3g}{self.unit}"
-        return [
-            self.work,
-            self.ours,
-            self.against,
-            result,
-            target + ("" if self.met else " MISSED"),
-        ]
+        bounds = [each for each in (self.at_least, self.at_most) if math.isfinite(each)]
+        targets = [self._target(bound) for bound in (*bounds, self.stretch) if bound is not None]
+        return [self.work, self.ours, self.against, result, "; stretch ".join(targets)]
+
+    def _target(self, bound):
+        sign, met = (
+            ("≤", self.value <= bound) if self.at_most < math.inf else ("≥", self.value >= bound)
+        )
+        return f"{sign} {bound:g}{self.unit}{'' if met else ' **missed**'}"
 
 
 def per_second(rate):
@@ -60,7 +66,6 @@ def describe_machine():
     )
 
 
-def print_rows(rows):
-    print("\n| Work | turnlog | Against | Result | Target |\n|---|---|---|---|---|")
-    for row in rows:
-        print(f"| {' | '.join(row.cells())} |")
+def table(rows):
+    lines = ["| Work | turnlog | Against | Result | Target |", "|---|---|---|---|---|"]
+    return "\n".join(lines + [f"| {' | '.join(row.cells())} |" for row in rows])

@@ -103,11 +103,18 @@ async def measure():
         adk, name = await best_adk_rate(stage)
     rate = statistics.median(ours)
     others = [
-        ("FastStream, storing nothing", statistics.median(faststream), 3),
-        (f"google-adk's fastest ({name})", adk, 40),
+        ("FastStream, storing nothing", statistics.median(faststream), 3, 5),
+        (f"google-adk's fastest ({name})", adk, 40, 60),
     ]
-    work = "64 writers, through to history"
     return [
-        Row(work, per_second(rate), f"{peer}: {per_second(theirs)}", rate / theirs, at_least=target)
-        for peer, theirs, target in others
+        Row(
+            "64 writers, through to history",
+            per_second(rate),
+            f"{peer}: {per_second(theirs)}",
+            rate / theirs,
+            at_least=target,
+            stretch=stretch,
+            label=f"64 writers: {peer}",
+        )
+        for peer, theirs, target, stretch in others
     ]
