@@ -35,7 +35,10 @@ def parse_options():
     add("--rate", type=int, default=9000, help="the events a second that writers offer")
     add("--stages", nargs="+", choices=stages, default=STAGES)
     add("--without", nargs="+", choices=SAFEGUARDS, default=(), help="safeguards to take out")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if min(options.faults, options.rate) < 1:
+        parser.error("--faults and --rate must be at least 1")
+    return options
 
 
 def check_stage(name, options):
@@ -68,7 +71,8 @@ def check_stage(name, options):
 def main():
     options = parse_options()
     # Leave by way of the clean-up, so that no server or mount stays behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(line_buffering=True)
     counts, faults, violations = Counter(), Counter(), 0
     for name in options.stages:

@@ -52,9 +52,9 @@ def stop_postgres(stage, choose, seconds):
 
 
 def drop_postgres_connections(stage, choose, seconds):
-    end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = ?"
+    others = "pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
     for _ in range(3):
-        stage.postgres.server.sql(end, stage.postgres.name)
+        stage.postgres.sql(f"SELECT pg_terminate_backend(pid) FROM {others}")
         time.sleep(seconds / 3)
 
 

@@ -17,7 +17,7 @@ from chaos.evidence import gather
 from chaos.notes import FOLDER, Notes, Tail
 from chaos.sabotage import copy_without
 from support.deployment import Deployment
-from support.postgres import PostgresServer
+from support.postgres import Database, PostgresServer
 from support.servers import RedisServer
 from support.topologies import RedisCluster, RedisSentinel
 from support.waiting import wait_until
@@ -85,7 +85,7 @@ class Stage:
         self.postgres = None
         if plan.history == "postgres":
             server = stack.enter_context(PostgresServer(fsync=True))
-            self.postgres = stack.enter_context(server.database())
+            self.postgres = Database(server, "postgres", server.url())
         disk = folder / "disk"
         self.audit = disk / "audit"
         self.fill_disk = stack.enter_context(audit_disk(disk, 2**27 + 4000 * plan.events))

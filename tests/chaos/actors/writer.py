@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import random
 import signal
 import sys
@@ -15,6 +16,7 @@ from turnlog.schema import Event, SessionExists, SessionKey, Unavailable
 from turnlog.sessions import connect
 
 BATCH_SIZES = (1, 1, 1, 2, 5, 20, 50, 100)
+PARENT = os.getppid()
 
 
 class Writer:
@@ -99,12 +101,13 @@ class Writer:
             await self.insist(partial(self.log.wait, session, name))
 
     async def insist(self, call):
-        while True:
+        while os.getppid() == PARENT:
             try:
                 return await call()
             except Unavailable as error:
                 self.notes.add(retried=type(error).__name__, why=str(error), at=time.monotonic())
                 await asyncio.sleep(0.1)
+        sys.exit("The stage is gone.")
 
 
 if __name__ == "__main__":
