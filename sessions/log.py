@@ -248,6 +248,8 @@ class Log:
         """
         prefix = _prefix(app, user)
         _check_count("limit", limit)
+        if not isinstance(after, SessionKey | None):
+            raise InvalidInput(f"`after` must be a SessionKey, not {after!r:.40}.")
         return await list_sessions((await self._client()).reader, prefix, after, limit, with_state)
 
     async def shared_state(self, app: str, user: str) -> dict[str, Any]:

@@ -135,6 +135,11 @@ async def test_a_bad_filter_is_refused(bare_log, options):
         await bare_log.get(KEY, **options)
 
 
+async def test_a_list_resumes_only_after_a_key(bare_log):
+    with pytest.raises(InvalidInput, match="SessionKey"):
+        await bare_log.list(after="s1")
+
+
 @pytest.mark.on(history="sqlite")
 async def test_the_work_of_an_append_and_a_tail_read_is_the_same_in_a_long_session(
     bare_log, deployment
