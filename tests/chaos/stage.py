@@ -55,6 +55,8 @@ class Plan:
     """Those to choose from. By default, all that fit the bus."""
     without: Sequence[str] = ()
     """The safeguards to take out."""
+    patience: float = PATIENCE
+    """How long the stage waits for something once its first faults have ended."""
     limit: float = 600
     """No fault begins after this many seconds."""
 
@@ -99,7 +101,7 @@ class Stage:
         self.lanes = [lane for writer in self.writers for lane in workload.lanes_of(writer)]
         self.notes.add(lanes=self.lanes, watched=workload.watched(self.writers))
         self._ask(self._create_sessions)
-        self.events = 0
+        self.events, self._patience = 0, PATIENCE
         self._acks, self._began = Tail(folder, "acknowledged"), {}
         self.crew = Crew(
             self.deployment, folder, self.notes, plan.crew, seed=plan.seed, rate=plan.rate
@@ -112,7 +114,7 @@ class Stage:
 
     def wait_for(self, check, what):
         with suppress(AssertionError):
-            wait_until(lambda: self.crew.has_crashed or check(), timeout=PATIENCE)
+            wait_until(lambda: self.crew.has_crashed or check(), timeout=self._patience)
             if not self.crew.has_crashed:
                 return
         raise Stuck(f"Gave up waiting for {what}.")
@@ -147,6 +149,7 @@ class Stage:
                 dealing = [threads.submit(self._deal, f, choose.random(), is_long) for f in hand]
             for each in dealing:
                 each.result()
+            self._patience = plan.patience
             self.wait_for_appends()
             self.redis.start()
             dealt += len(hand)

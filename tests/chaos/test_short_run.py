@@ -31,7 +31,7 @@ def test_every_promise_holds_under_faults(tmp_path, bus, history):
 
 
 def test_without_fencing_a_stale_commit_is_seen_to_destroy_events(tmp_path):
-    only = {"faults": 1, "on_redis": [faults.ZOMBIE], "overlap": 1}
+    only = {"faults": 1, "on_redis": [faults.ZOMBIE], "overlap": 1, "patience": 10}
     checker = check(tmp_path, "forgetful", without=["fencing", "backstops"], **only)
     assert rules_broken(checker) & {"lost", "twice"}
 

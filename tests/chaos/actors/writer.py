@@ -16,7 +16,6 @@ from turnlog.schema import Event, SessionExists, SessionKey, Unavailable
 from turnlog.sessions import connect
 
 BATCH_SIZES = (1, 1, 1, 2, 5, 20, 50, 100)
-PARENT = os.getppid()
 
 
 class Writer:
@@ -28,11 +27,18 @@ class Writer:
 
     async def run(self):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
+        self.end_with(os.getppid())
         print("ready", flush=True)
         sharing, *others = workload.lanes_of(self.name)
         chats = map(self.chat, workload.chats_of(self.name))
         await asyncio.gather(self.share(sharing), *map(self.fill, others), *chats)
         await self.log.flush()
+
+    def end_with(self, parent):
+        """Were the stage killed, nothing else would end the retries."""
+        if os.getppid() != parent:
+            os._exit(1)
+        asyncio.get_running_loop().call_later(1, self.end_with, parent)
 
     def stop(self):
         self.stopping = True
@@ -101,13 +107,12 @@ class Writer:
             await self.insist(partial(self.log.wait, session, name))
 
     async def insist(self, call):
-        while os.getppid() == PARENT:
+        while True:
             try:
                 return await call()
             except Unavailable as error:
                 self.notes.add(retried=type(error).__name__, why=str(error), at=time.monotonic())
                 await asyncio.sleep(0.1)
-        sys.exit("The stage is gone.")
 
 
 if __name__ == "__main__":
