@@ -31,7 +31,8 @@ def save(deployment, release):
         (release / "history.sql").write_text("\n".join(history.iterdump()) + "\n", "utf-8")
     redis = deployment.redis.client
     with (release / "redis.jsonl").open("w") as file:
-        for key in sorted(redis.scan_iter()):
+        # Only the partitions: what the leases mean depends on the clock.
+        for key in sorted(redis.scan_iter("turnlog:{[0-9]*")):
             for command in _commands_that_make(redis, key):
                 print(json.dumps(command, default=lambda data: data.decode("latin-1")), file=file)
 
