@@ -60,4 +60,13 @@ async def measure():
     ours, bare = statistics.median(ours), statistics.median(bare)
     work = f"Bulk append, through to history: {WRITERS} writers, {BATCH} events a call"
     against = f"redis-benchmark, pipelined XADD of {size} bytes: {per_second(bare)}"
-    return [Row(work, per_second(ours), against, 100 * ours / bare, "%", at_least=60)]
+    return [
+        Row(
+            work,
+            per_second(ours),
+            against,
+            ours / bare,
+            at_least=0.6,
+            label="Bulk append: redis-benchmark's pipelined XADD",
+        )
+    ]

@@ -120,7 +120,7 @@ class Hub:
             self._spoil(list(self._places))
 
     async def _read(self) -> bool:
-        """Deliver what is new, and say whether there was any."""
+        """Deliver what is new, and say whether more is likely. After a lone entry it is not."""
         read = await read_entries(self._link.bus, dict(self._places))
         self._places |= read.lost
         self._spoil(list(read.lost))
@@ -131,7 +131,7 @@ class Hub:
                 self._places[partition] = Place(place.epoch, entries[-1].id)
                 for entry in entries:
                     self._deliver(entry)
-        return bool(read.entries or read.lost)
+        return bool(read.lost) or sum(map(len, read.entries.values())) > 1
 
     async def _block(self) -> None:
         """Wait for entries, or for a viewer of a partition that is not being read."""

@@ -39,8 +39,8 @@ class ProgressWatcher:
                 return await history.read(lambda tx: has_record(tx, partition, position, epoch))
             if time.monotonic() > deadline:
                 raise OutcomeUnknown(
-                    "Timed out waiting for the session consumer to store the append, which this "
-                    "Redis cannot keep safe alone. Its outcome is unknown, and a retry is safe. "
+                    "Timed out waiting for the session consumer to store the append, since Redis "
+                    "has not shown that it is safe. Its outcome is unknown, and a retry is safe. "
                     "See `turnlog status`, and start a consumer with `turnlog consume session`."
                 )
             await self.wait()

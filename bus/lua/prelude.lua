@@ -33,7 +33,9 @@ end
 
 -- The replication id changes on every restart and failover, the moments when Redis may forget.
 local function current_life()
-  return ARGV[1] .. ' ' .. string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
+  local info = redis.call('INFO', 'replication')
+  local _, before = string.find(info, 'master_replid:', 1, true)
+  return ARGV[1] .. ' ' .. string.match(info, '^%x+', before + 1)
 end
 
 -- Fails, before anything is written, unless the partition was checked against history in this life.

@@ -1,4 +1,4 @@
-"""Builds google-adk's events from turnlog's, which need no second validation.
+"""Builds google-adk's events from `adk_event`'s JSON, which needs no second validation.
 
 Validating is most of the cost of loading a session. So objects with only common fields are put
 together directly, as pydantic's own copy does, and any other object is left to pydantic.
@@ -10,10 +10,8 @@ from typing import Any, TypeVar
 from google.adk.events import Event, EventActions
 from google.adk.events.event import NodeInfo
 from google.genai import types
-from msgspec.structs import replace
 from pydantic import BaseModel
 
-from ... import schema
 from ...schema.dialects.values import Json, binary
 
 M = TypeVar("M", bound=BaseModel)
@@ -28,7 +26,7 @@ class _Uncommon(Exception):
     """Leaves the whole object to pydantic."""
 
 
-def _maker(model: type[M]) -> Callable[[Json], M]:
+def maker(model: type[M]) -> Callable[[Json], M]:
     """Makes the model of values by field name, which must include those with a default factory."""
     if model.__private_attributes__:
         return lambda given: model.model_construct(**given)
@@ -47,7 +45,7 @@ def _maker(model: type[M]) -> Callable[[Json], M]:
 
 def _builder(model: type[M], *plain: str, **converted: Callable[[Any], Any]) -> Callable[[Json], M]:
     """`plain` names the fields whose JSON is their value; the others come with a conversion."""
-    fields, make = model.model_fields, _maker(model)
+    fields, make = model.model_fields, maker(model)
     common = {
         fields[name].alias: (name, convert)
         for name, convert in (dict.fromkeys(plain) | converted).items()
@@ -111,7 +109,7 @@ _actions = _builder(
     requested_auth_configs=_empty,
     requested_tool_confirmations=_empty,
 )
-_event = _builder(
+build_event = _builder(
     Event,
     "id",
     "timestamp",
@@ -130,56 +128,3 @@ _event = _builder(
     avg_logprobs=float,
     long_running_tool_ids=set,
 )
-
-_make_event, _make_actions, _make_node = _maker(Event), _maker(EventActions), _maker(NodeInfo)
-_make_content, _make_part = _maker(types.Content), _maker(types.Part)
-_BARE = schema.Event()
-
-
-def to_adk(event: schema.Event) -> Event:
-    return _plain_message(event) or _event(schema.adk_event(event))
-
-
-def _plain_message(event: schema.Event) -> Event | None:
-    """One text and its state delta, with no JSON in between. None if the event has more."""
-    content, delta, path = event.content, event.actions.state_delta, ""
-    if not (content and len(content.parts) == 1 and event.id and event.timestamp):
-        return None
-    if (text := content.parts[0].text) is None or content.role not in ("user", "model"):
-        return None
-    if event.extra:
-        match event.extra, event.dialect:
-            case {"nodeInfo": {"path": str(path), **node}, **others}, "adk" if not (node or others):
-                pass
-            case _:
-                return None
-    plain = replace(
-        _BARE,
-        id=event.id,
-        timestamp=event.timestamp,
-        invocation_id=event.invocation_id,
-        author=event.author,
-        content=schema.Content(role=content.role, parts=(schema.Part(text=text),)),
-        actions=replace(_BARE.actions, state_delta=delta),
-        dialect=event.dialect and "adk",
-        extra=event.extra,
-    )
-    if event != plain:
-        return None
-    actions = {
-        "state_delta": delta,
-        "artifact_delta": {},
-        "requested_auth_configs": {},
-        "requested_tool_confirmations": {},
-    }
-    return _make_event(
-        {
-            "id": event.id,
-            "timestamp": event.timestamp.seconds,
-            "invocation_id": event.invocation_id,
-            "author": event.author,
-            "content": _make_content({"role": content.role, "parts": [_make_part({"text": text})]}),
-            "actions": _make_actions(actions),
-            "node_info": _make_node({"path": path}),
-        }
-    )

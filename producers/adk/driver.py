@@ -17,8 +17,7 @@ from google.adk.workflow import BaseNode
 from ...schema import Event, InvalidInput, Run, SessionKey
 from ...sessions import Log, Session
 from ..failures import describe, exits_as_errors
-from .building import to_adk
-from .events import ABORTED, from_adk
+from .events import ABORTED, from_adk, to_adk
 from .service import TurnlogSessionService
 
 

@@ -8,11 +8,12 @@ from google.adk.events import Event as AdkEvent
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from ...schema import Event, InvalidInput, Record, decode_event
+from ...schema import Event, InvalidInput, Record, adk_event, decode_event
 from ...schema.dialects import parse_json
 from ...schema.state import without_temp
 from ...sessions.export import is_correction
-from .building import to_adk
+from .building import build_event
+from .plain import plain_from_adk, plain_to_adk
 
 ABORTED = "INVOCATION_ABORTED"
 """The error code of the events with which google-adk seals a cancelled turn."""
@@ -23,11 +24,11 @@ _DELTA: Any = {"actions": {"state_delta"}}
 
 def from_adk(event: AdkEvent) -> Event:
     """The event with every field, less its `temp:` keys."""
-    if not (delta := event.actions.state_delta):
-        return decode_event(_as_json(event, None))
-    # The delta goes by itself: no `temp:` value is touched, and models in it keep their nulls.
-    rest = decode_event(_as_json(event, _DELTA))
-    return replace(rest, actions=replace(rest.actions, state_delta=storable_state(delta)))
+    return _with_delta(plain_from_adk(event) or _by_json(event), event)
+
+
+def to_adk(event: Event) -> AdkEvent:
+    return plain_to_adk(event) or build_event(adk_event(event))
 
 
 def events_of(records: Iterable[Record]) -> list[AdkEvent]:
@@ -38,12 +39,27 @@ def events_of(records: Iterable[Record]) -> list[AdkEvent]:
 
 def is_same(one: AdkEvent, other: AdkEvent) -> bool:
     """Whether two events are equal once stored."""
-    return one.id == other.id and from_adk(one) == from_adk(other)
+    return one.id == other.id and _stored(one) == _stored(other)
 
 
 def storable_state(state: Mapping[str, Any]) -> dict[str, Any]:
     """State without its `temp:` keys. A value that has no JSON form becomes its `str`."""
     return _jsonable(without_temp(state))
+
+
+def _stored(event: AdkEvent) -> Event:
+    return _with_delta(_by_json(event), event)
+
+
+def _by_json(event: AdkEvent) -> Event:
+    # The delta goes by itself: no `temp:` value is touched, and models in it keep their nulls.
+    return decode_event(_as_json(event, _DELTA if event.actions.state_delta else None))
+
+
+def _with_delta(rest: Event, event: AdkEvent) -> Event:
+    if not (delta := event.actions.state_delta):
+        return rest
+    return replace(rest, actions=replace(rest.actions, state_delta=storable_state(delta)))
 
 
 def _as_json(event: AdkEvent, exclude: Any) -> str | dict[str, Any]:

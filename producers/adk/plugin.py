@@ -11,9 +11,8 @@ from google.adk.plugins import BasePlugin, PluginManager
 
 from ...schema.closing import LooseEnds
 from ...sessions import Log
-from .building import to_adk
 from .driver import RunSessionService
-from .events import ABORTED, from_adk
+from .events import ABORTED, from_adk, to_adk
 from .places import key_of
 from .service import TurnlogSessionService
 

@@ -2,6 +2,8 @@
 
 import pytest
 from google.adk.events import Event as AdkEvent
+from google.adk.events import EventActions
+from google.adk.events.event import NodeInfo
 from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +14,11 @@ from support.adk_values import filled
 from support.deployment import caught_up
 from support.events import KEY, say
 from support.strategies import events, seeded
-from turnlog.producers.adk.building import to_adk
-from turnlog.producers.adk.events import from_adk
+from turnlog.producers.adk.events import from_adk, to_adk
+from turnlog.producers.adk.plain import plain_from_adk
 from turnlog.schema import Event, InvalidInput, Timestamp, adk_event, decode_event
+
+HI = types.Part(text="Hi")
 
 
 def exactly(event):
@@ -55,6 +59,25 @@ def test_a_plain_message_with_any_one_field_more_is_built_likewise(other, field,
     plain = say("Hi", n=1).replace(dialect=dialect)
     event = plain.replace(**{field: getattr(other, field) or getattr(plain, field)})
     assert exactly(to_adk(event)) == exactly(AdkEvent.model_validate(adk_event(event)))
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_a_plain_message_with_any_one_field_more_is_read_as_its_json_is(blank):
+    models = {
+        AdkEvent: lambda event: event,
+        EventActions: lambda event: event.actions,
+        NodeInfo: lambda event: event.node_info,
+        types.Content: lambda event: event.content,
+        types.Part: lambda event: event.content.parts[0],
+    }
+    assert plain_from_adk(AdkEvent(author="a", content=types.Content(role="user", parts=[HI])))
+    for model, inside in models.items():
+        for name, value in filled(model, blank=blank):
+            content = types.Content(role="user", parts=[HI.model_copy()])
+            event = AdkEvent(author="a", content=content)
+            setattr(inside(event), name, value)
+            json = event.model_dump_json(by_alias=True, exclude_none=True)
+            assert from_adk(event) == decode_event(json), name
 
 
 def test_the_common_fields_of_a_model_response_are_built_without_validation(monkeypatch):

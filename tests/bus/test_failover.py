@@ -198,14 +198,13 @@ async def test_no_script_runs_on_a_slot_that_has_begun_to_move(log, deployment):
     """It would fail halfway, on a key that it has just deleted."""
     redis = deployment.redis
     await log.create(KEY)
-    server = (await log.connections.client()).link.bus.server
+    bus = (await log.connections.client()).link.bus
     meta, source = partition_keys(HOME).meta, redis.master_of(HOME)
     other = next(node for node in redis.masters if node is not source)
     slot, other_id = source.client.cluster("KEYSLOT", meta), other.client.cluster("MYID")
     source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", other_id)
     source.client.config_resetstat()
-    deployment_id = source.client.hget(meta, "deployment")
-    reserving = asyncio.create_task(server.script("reserve_versions", [meta], [deployment_id, 1]))
+    reserving = asyncio.create_task(bus.run("reserve_versions", [meta], 1))
     await eventually(lambda: "errorstat_TRYAGAIN" in source.client.info("errorstats"))
     assert not reserving.done()
     assert source.client.hget(meta, "app_clock") is None

@@ -61,7 +61,6 @@ async def test_pages_get_the_whole_answer_once_though_their_gateway_is_killed(
     doomed, other = (shell.start("serve", "--port", 0, "--json") for _ in range(2))
     with nginx(tmp_path, (await url_of(doomed)).port, (await url_of(other)).port) as url:
         async with Gateway(url) as proxy, agent.working(deployment):
-            # nginx takes the gateways in turn, so both pages get the first.
             stream = await Page(shell, token, "follow", url + path_of(key)).shows("created")
             script = {"message": "count 5; wait killed; count 200"}
             assert (await proxy.post(path_of(key, "/runs"), json=script)).status_code == 202

@@ -24,11 +24,14 @@ def program(name):
 
 @contextmanager
 def nginx(folder, first_port, second_port, settings=""):
-    """Yields its URL. Only ports and paths differ from the docs; its logs are `*.log`."""
+    """Yields its URL. Its logs are `*.log`.
+
+    Ports and paths differ from the docs, and the second gateway serves only once the first is down.
+    """
     port, [config] = free_port(), snippets("http.md", "nginx")
     for documented, used in {
         ":8470;": f":{first_port};",
-        ":8471;": f":{second_port};",
+        ":8471;": f":{second_port} backup;",
         "listen 8080;": f"listen {HOST}:{port};",
         "/var/log/nginx/": f"{folder}/",
     }.items():
