@@ -27,7 +27,14 @@ _CREDENTIAL_SECRETS = ("api_key", "apiKey", "http", "oauth2", "service_account",
 
 _SIGNS = [
     each.encode()
-    for each in (*_HIDDEN_ENDINGS, *_CREDENTIAL_TYPES, _CREDENTIAL_TOOL, '"app:', '"worker":')
+    for each in (
+        *_HIDDEN_ENDINGS,
+        *_CREDENTIAL_TYPES,
+        _CREDENTIAL_TOOL,
+        '"app:',
+        '"worker":',
+        '"trace":',
+    )
 ]
 
 
@@ -66,6 +73,6 @@ def _shown(key: str, holder: dict[str, Any], holder_name: str) -> bool:
         key.endswith(_HIDDEN_ENDINGS)
         or (holder_name in _STATES and scope_of(key) == "app")
         or (key in _CREDENTIAL_SECRETS and any(each in holder for each in _CREDENTIAL_TYPES))
-        # A run names its worker's host.
-        or (key == "worker" and "invocation_id" in holder and "status" in holder)
+        # A run names its worker's host, and the trace of the server that submitted it.
+        or (key in ("worker", "trace") and "invocation_id" in holder and "status" in holder)
     )

@@ -16,6 +16,7 @@ from turnlog.schema import (
     ConfirmationRequest,
     Event,
     EventActions,
+    Run,
     adk_event,
     decode_event,
     encode_event,
@@ -295,6 +296,11 @@ async def test_no_route_that_reads_shows_a_token_a_secret(gateway, log, key):
     assert sum(["SECRET" in await read(route, API_KEY) for route in reads]) >= 4
     for route in reads:
         assert "SECRET" not in await read(route, token_for(key)), route
+
+
+def test_a_runs_trace_context_is_hidden():
+    run = Run(id="r", status="queued", invocation_id="i", trace={"traceparent": "SECRET"})
+    assert redaction.redact(encode(run)) == encode(replace(run, trace=None))
 
 
 async def test_text_and_data_that_only_look_secret_are_kept(log, key):
