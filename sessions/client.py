@@ -17,7 +17,7 @@ class Client:
         self.reader = Reader(link)
         self.progress = ProgressWatcher(link)
         self.appender = Appender(link, self.reader, self.progress)
-        self.runs = Runs(link, self.reader, self.appender)
+        self.runs = Runs(link, self.reader, self.appender, self.lock)
         self.hub = Hub(link)
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 

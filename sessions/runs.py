@@ -48,10 +48,13 @@ class Taken(NamedTuple):
 
 
 class Runs:
-    def __init__(self, link: Link, reader: Reader, appender: Appender) -> None:
+    def __init__(
+        self, link: Link, reader: Reader, appender: Appender, lock: Callable[[object], asyncio.Lock]
+    ) -> None:
         self._link = link
         self._reader = reader
         self._appender = appender
+        self._lock = lock
 
     async def get(self, key: SessionKey, run_id: str) -> Run:
         if run := (await self._reader.runs(key, run_id)).runs.get(run_id):
@@ -115,7 +118,10 @@ class Runs:
             opening = first.message if with_message else None
             return _Step(attempt, [replace(attempt, message=None, trace=None)], opening=opening)
 
-        return await self._take_step(key, None, decide, with_state=True)
+        # A worker claims a session again if a start outlasts its reservation. Side by side, the
+        # attempt that lost would take the other's start for its own, and the run would go twice.
+        async with self._lock((key, worker)):
+            return await self._take_step(key, None, decide, with_state=True)
 
     async def finish(
         self, key: SessionKey, run_id: str, ending: Ending, error: str | None = None

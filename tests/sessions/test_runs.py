@@ -35,9 +35,10 @@ async def statuses(log, *ids):
     return [(await log.run(KEY, each)).status for each in ids]
 
 
-async def test_of_rivals_that_start_a_run_with_its_message_one_wins(log, client):
+@pytest.mark.parametrize("workers", ["abc", "aaa"], ids=["three-workers", "one-worker"])
+async def test_of_rivals_that_start_a_run_with_its_message_one_wins(log, client, workers):
     await log.submit(KEY, "Hi")
-    rivals = (client.runs.start_next(KEY, f"w{n}", with_message=True) for n in range(3))
+    rivals = (client.runs.start_next(KEY, worker, with_message=True) for worker in workers)
     [start] = [start for start in await asyncio.gather(*rivals) if start.run]
     session, stored = Session.of_run(log.connections, start, start.run.id), await log.get(KEY)
     assert (session.cursor, session.events) == (stored.cursor, stored.events)
