@@ -51,15 +51,17 @@ async def measure():
 
     async with fresh_stage() as stage, stage.running() as log:
         ours = TurnlogSessionService(log=log)
-        async with peers.adk_services(stage) as theirs:
-            appends = await append_times([ours, *theirs.values()])
-            await drained(log)
-            loads = await load_times([ours, *theirs.values()])
         rates = [
             await adk_rate(ours, f"round{round}", waves=4, arrived=partial(drained, log))
             for round in range(ROUNDS)
         ]
         best, name = await best_adk_rate(stage)
+    # On other servers: google-adk's Redis service leaves hundreds of megabytes to write out.
+    async with fresh_stage() as stage, stage.running() as log, peers.adk_services(stage) as theirs:
+        services = [TurnlogSessionService(log=log), *theirs.values()]
+        appends = await append_times(services)
+        await drained(log)
+        loads = await load_times(services)
     rate, against = statistics.median(rates), f"its fastest ({name}): {per_second(best)}"
     work = "google-adk: 64 sessions appending, through to history"
     return [
