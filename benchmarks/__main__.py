@@ -29,7 +29,7 @@ def main(names, publish):
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"No benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
     if publish:
-        results.publish(results.kept(BENCHMARKS), describe_machine())
+        results.publish(BENCHMARKS, describe_machine())
         return 0
     print(describe_machine(), flush=True)
     for name in names:

@@ -9,7 +9,8 @@ from . import chart
 from .report import Row, table
 
 KEPT = Path("build/bench")
-PAGE = Path("docs/speed.md")
+DOCS = Path("docs")
+FIGURES = re.compile(r"(<!-- figures: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def keep(name, rows):
@@ -27,9 +28,14 @@ def draw(rows, folder=KEPT):
     return path
 
 
-def publish(rows, machine):
-    """Put the rows in the docs, in the place of those that are there."""
-    figures = f"<!-- figures -->\n{machine}.\n\n{table(rows)}\n<!-- /figures -->"
-    old = re.compile(r"<!-- figures -->.*<!-- /figures -->", re.DOTALL)
-    PAGE.write_text(old.sub(lambda _: figures, PAGE.read_text("utf-8")), "utf-8")
-    draw(rows, PAGE.parent)
+def publish(names, machine):
+    """Put the latest rows in the docs, wherever a comment names their benchmarks."""
+
+    def figures(place):
+        opening, named, closing = place.groups()
+        text = f"{machine}." if named == "machine" else table(kept(named.split()))
+        return f"{opening}\n{text}\n\n{closing}"
+
+    for page in DOCS.glob("*.md"):
+        page.write_text(FIGURES.sub(figures, page.read_text("utf-8")), "utf-8")
+    draw(kept(names), DOCS)
