@@ -4,11 +4,13 @@ import re
 
 # Up to the last `@`: people type passwords with `/`, `?` and `@` unescaped.
 _CREDENTIALS = re.compile(r"^([\w+.-]+://)?.*@", re.DOTALL)
+# In a query, or in a connection string given for a URL, such as libpq's `host=db password=...`.
+_NAMED_PASSWORD = re.compile(r"(?:^|[?&;,\s])\w*(?:password|pwd)\s*=", re.IGNORECASE)
 
 
 def without_secrets(url: str) -> str:
     """The URL without its user, password and query, which may carry a password too."""
     if url.startswith(("unix:///", "sqlite:///")):
         return url.partition("?")[0]
-    url = re.split(r"[?&]\w*password=", url)[0]
+    url = _NAMED_PASSWORD.split(url)[0]
     return _CREDENTIALS.sub(r"\1", url).partition("?")[0]

@@ -31,6 +31,20 @@ def test_a_password_typed_without_escapes_is_hidden_too(password):
     assert without_secrets(f"redis://db:1/0?password={password}") == "redis://db:1/0"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "host=db user=ann password=hunter2 dbname=agents",
+        "password = 'hunter2' host=db",
+        "Host=db;Password=hunter2",
+        "Server=db;Pwd=hunter2",
+        "db:6379,password=hunter2,ssl=True",
+    ],
+)
+def test_the_password_of_a_connection_string_given_for_a_url_is_hidden(text):
+    assert "hunter2" not in without_secrets(text)
+
+
 async def test_a_redis_that_does_not_answer_is_named(deployment):
     deployment.redis.pause()
     with pytest.raises(Unavailable, match=f"{deployment.redis.url} did not answer"):
