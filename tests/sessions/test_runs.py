@@ -38,6 +38,8 @@ async def statuses(log, *ids):
 @pytest.mark.parametrize("workers", ["abc", "aaa"], ids=["three-workers", "one-worker"])
 async def test_of_rivals_that_start_a_run_with_its_message_one_wins(log, client, workers):
     await log.submit(KEY, "Hi")
+    # With a connection each at hand, all the rivals read before any of them appends.
+    await asyncio.gather(*(log.get(KEY) for _ in workers))
     rivals = (client.runs.start_next(KEY, worker, with_message=True) for worker in workers)
     [start] = [start for start in await asyncio.gather(*rivals) if start.run]
     session, stored = Session.of_run(log.connections, start, start.run.id), await log.get(KEY)
