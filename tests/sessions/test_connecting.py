@@ -38,6 +38,8 @@ def test_a_password_typed_without_escapes_is_hidden_too(password):
         "password = 'hunter2' host=db",
         "Host=db;Password=hunter2",
         "Server=db;Pwd=hunter2",
+        "postgresql://ann:hunter2/agents",
+        "redis://:hunter2",
         "db:6379,password=hunter2,ssl=True",
     ],
 )
