@@ -48,7 +48,8 @@ services:
     user: redis
     # With an fsync on every write, an append need not wait for history.
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, "",
-              --maxmemory-policy, noeviction, --requirepass, "${TURNLOG_REDIS_PASSWORD}"]
+              --maxmemory, "${TURNLOG_REDIS_MEMORY:-1gb}", --maxmemory-policy, noeviction,
+              --requirepass, "${TURNLOG_REDIS_PASSWORD}"]
     environment:
       REDISCLI_AUTH: ${TURNLOG_REDIS_PASSWORD}
     volumes: ["redis:/data"]
