@@ -109,7 +109,7 @@ class Hub:
         try:
             while self._places:
                 try:
-                    if not await self._read():
+                    if not await self._read() and self._places:
                         await self._block()
                 except TurnlogError as error:
                     logger.debug("The live reader will try again: %s", error)
