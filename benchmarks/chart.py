@@ -3,7 +3,7 @@
 import math
 from xml.sax.saxutils import escape
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 860, 400, 50, 52, 26
+WIDTH, LEFT, RIGHT, TOP, ROW = 920, 470, 50, 52, 26
 TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
