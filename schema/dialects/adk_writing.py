@@ -6,12 +6,10 @@ from ..content import Content, Part, Resource, ToolCall, ToolResult
 from ..event import Compaction, ConfirmationRequest, Event, EventActions, Usage
 from ..timestamp import Timestamp
 from . import adk_fields as adk
-from . import remainder
+from . import remainder, shorthands
 from .reading import ADK
 from .values import Json, Mismatch, binary, present, time, url_safe_base64
 
-# google-adk ignores unknown keys at the top of an event, but for these, which it moves.
-_REROUTED = frozenset({"message", "state", "route", "node_path"})
 _TOOL_ROLES = frozenset({"function", "tool"})
 _USAGE_KEYS = {
     "prompt_token_count": "promptTokenCount",
@@ -28,10 +26,15 @@ def adk_event(event: Event) -> Json:
     What has no place there is carried under one key, from which `decode_event` restores it.
     State and tool data are not copied: the result shares them with `event`.
     """
-    return write_adk(event, unknown_in_place=False)
+    return _write(event, unknown_in_place=False)
 
 
-def write_adk(event: Event, *, unknown_in_place: bool) -> Json:
+def write_adk(event: Event) -> Json:
+    """As `adk_event`, but an event that came in this dialect has its unknown fields in place."""
+    return _write(event, unknown_in_place=event.dialect == "adk")
+
+
+def _write(event: Event, *, unknown_in_place: bool) -> Json:
     writer = _Writer(event.dialect == "adk", unknown_in_place)
     written = writer.event(event)
     if writer.may_have_lost and (changes := remainder.remainder_of(event, written)):
@@ -250,7 +253,7 @@ class _Writer:
 
 
 def _is_ignored_at_top(key: str) -> bool:
-    return key not in ADK.fields and key not in _REROUTED
+    return key not in ADK.fields and key not in shorthands.KEYS
 
 
 def _seconds(timestamp: Timestamp, exact: object) -> float:

@@ -9,6 +9,7 @@ from ..codec import Normalizer, check_nesting, encode
 from ..errors import InvalidInput
 from ..event import Dialect, Event
 from ..timestamp import Timestamp
+from . import shorthands
 from .adk_writing import write_adk
 from .parsing import as_bytes, parse_json
 from .reading import ADK, NATIVE
@@ -21,7 +22,7 @@ from .values import Mismatch, describe
 _EVENT_KEYS = frozenset({*ADK.fields, *RUST.fields})
 _WRITERS: dict[Dialect | None, Callable[[Event], object]] = {
     None: lambda event: event,
-    "adk": lambda event: write_adk(event, unknown_in_place=event.dialect == "adk"),
+    "adk": write_adk,
     "adk-rust": write_rust,
 }
 
@@ -43,10 +44,24 @@ def decode_event(data: bytes | str | Mapping[str, Any]) -> Event:
             "This object is no event: it has no author, content or other field of one."
         )
     dialect = dialect_of(value)
+    if dialect != "adk-rust" and not shorthands.KEYS.isdisjoint(value):
+        shorthands.expand(value)
+        dialect = dialect_of(value)
     try:
         if dialect == "adk":
             return read_adk(value)
         return RUST.read(value, dialect=dialect) if dialect else NATIVE.read(value)
+    except Mismatch as mismatch:
+        raise InvalidInput(str(mismatch)) from None
+
+
+def decode_adk_dump(data: str | Mapping[str, Any]) -> Event:
+    """As `decode_event`, for what a google-adk event has just dumped.
+
+    That has no shorthands: a `state` or `message` in it is a field of a subclass.
+    """
+    try:
+        return read_adk(parse_json(_as_text(data)))
     except Mismatch as mismatch:
         raise InvalidInput(str(mismatch)) from None
 

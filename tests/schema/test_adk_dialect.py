@@ -184,3 +184,29 @@ def test_google_adk_loads_an_event_whatever_its_extra_fields_hold(event, dialect
     event = event.replace(dialect=dialect)
     assert loaded(event).author == event.author
     assert decode_event(adk_event(event)).parts == event.parts
+
+
+@pytest.mark.parametrize("base", [{"author": "a"}, {"invocationId": "i", "timestamp": 1e9}])
+@pytest.mark.parametrize(
+    "shorthand",
+    [
+        {"state": {"n": 1, "temp:t": 2}},
+        {"state": {"n": 1}, "actions": {"state_delta": {}, "escalate": True}},
+        {"message": "Hi"},
+        {"message": {"role": "model", "parts": [{"text": "Hi"}]}},
+        {"route": ["left", 2]},
+        {"node_path": "flow/step", "node_info": {"message_as_output": True}},
+    ],
+)
+def test_shorthands_mean_what_they_do_in_google_adk(base, shorthand):
+    data, filled_in = base | shorthand, {"id", "timestamp"}
+    expected = AdkEvent.model_validate(data).model_dump(exclude=filled_in)
+    assert loaded(stored(decode_event(data))).model_dump(exclude=filled_in) == expected
+
+
+def test_a_shorthand_displaces_nothing():
+    content, actions = {"parts": [{"text": "Hi"}]}, {"stateDelta": {"a": 1}}
+    data = {"content": content, "message": "Bye", "actions": actions, "state": {"b": 2}}
+    event = decode_event(data)
+    assert (event.text, event.extra) == ("Hi", {"message": "Bye"})
+    assert event.actions.state_delta == {"a": 1, "b": 2}
