@@ -54,8 +54,10 @@ class Thread:
     queued: list[Record]
     """The messages of queued runs, as the events that they will be."""
     open_runs: list[Run]
-    undone: dict[str, int]
-    """By id, the last seq of each recent message that a rewind hides."""
+    undone: set[int]
+    """The seqs of recent rewinds, and of the events that they hide."""
+    undone_messages: dict[str, int]
+    """By id, the last seq of each message among those."""
 
     @classmethod
     async def load(cls, call: Call) -> Self:
@@ -76,9 +78,17 @@ class Thread:
         state = session.state
         if not call.principal.has_key:
             state = msgspec.json.decode(redact(encode({"state": state}))).get("state", {})
-        hidden = _questions([each for each in recent if id(each.event) not in active])
-        undone = {each.event.id: each.seq for each in hidden if each.event}
-        return cls(call, Cursor.parse(session.cursor), state, records, queued, runs, undone)
+        hidden = [each for each in recent if id(each.event) not in active]
+        return cls(
+            call,
+            Cursor.parse(session.cursor),
+            state,
+            records,
+            queued,
+            runs,
+            undone={each.seq for each in hidden},
+            undone_messages={each.event.id: each.seq for each in _questions(hidden) if each.event},
+        )
 
     @classmethod
     async def load_or_create(cls, call: Call) -> Self:
@@ -174,7 +184,9 @@ class Thread:
         found = [each async for each in self.call.log.records(key, first_seq=seq, limit=1)]
         if not found:
             raise SessionNotFound(key)
-        return Watch(reading, found[0], self.head, first_run=first_run, last_run=last_run)
+        return Watch(
+            reading, found[0], self.head, self.undone, first_run=first_run, last_run=last_run
+        )
 
     async def _results_run(self, last_call_id: str) -> tuple[str, Run | None]:
         """The id of the run for results that end with this call's, and that run if there is one."""
@@ -182,8 +194,8 @@ class Thread:
         while True:
             run_id = _RESULTS_RUN + _digest(run_id)
             run = await self._run(run_id)
-            # A run that was cancelled in the queue has used up its id, and answered nothing.
-            if not run or run.is_open or run.worker:
+            # A run that was cancelled in the queue, or rewound, has used up its id.
+            if not run or run.is_open or (run.worker and run.start_seq + 1 not in self.undone):
                 return run_id, run
 
     def _sent(self, message: Event) -> Event | None:
@@ -191,7 +203,7 @@ class Thread:
         return next((e for e in events if (e.id, e.author) == (message.id, "user")), None)
 
     def _run_id(self, message: Event) -> str:
-        if seq := self.undone.get(message.id):
+        if seq := self.undone_messages.get(message.id):
             return _SECOND_RUN + _digest(f"{seq} {message.id}")
         return message.id
 

@@ -1,6 +1,6 @@
 """The stretch of a session that one response shows, and how it ends."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
@@ -28,11 +28,15 @@ class Watch:
         reading: Reading,
         after: Record,
         head: Cursor,
+        undone: Container[int],
         *,
         first_run: Run | None = None,
         last_run: Run | None = None,
     ) -> None:
-        """Nothing is shown before `first_run` starts, and no change of state before `head`."""
+        """Nothing is shown before `first_run` starts, and no change of state before `head`.
+
+        The events whose seqs are `undone` are skipped, with their chunks and their runs' endings.
+        """
         self.after = after.cursor
         self.seq = after.seq
         """That of the last event read."""
@@ -41,6 +45,7 @@ class Watch:
         self.is_over = False
         self._reading = reading
         self._head = head
+        self._undone = undone
         self._to_start = first_run.id if first_run else None
         self._to_end = last_run.id if last_run else None
         self._ended_run: Run | None = None
@@ -66,7 +71,7 @@ class Watch:
                     updates = []
                     if self._ending:
                         break
-                elif self._to_end and not self._to_start:
+                elif self._to_end and not self._to_start and not self._is_undone(record):
                     updates += self._reading.read(record)
             yield updates
         yield list(self._reading.end_speech())
@@ -74,7 +79,9 @@ class Watch:
         self.is_over = True
 
     def _read(self, record: Record) -> Iterator[Update]:
-        if record.run:
+        if self._is_undone(record):
+            pass
+        elif record.run:
             yield from self._read_run(record.run)
         elif not record.event:
             self._ending = _DELETED if record.kind == "deleted" else _CUT_OFF
@@ -84,6 +91,14 @@ class Watch:
             yield from self._read_event(record, record.event)
         if not (self._ending or self._to_end) and record.position >= self._head.position:
             self._ending = self._outcome()
+
+    def _is_undone(self, record: Record) -> bool:
+        # A chunk and a run's record have the seq of the event before them.
+        if record.kind == "chunk":
+            return record.seq + 1 in self._undone
+        if record.run:
+            return record.seq in self._undone and record.seq + 1 in self._undone
+        return record.kind == "event" and record.seq in self._undone
 
     def _read_event(self, record: Record, event: Event) -> Iterator[Update]:
         self.seq = record.seq
