@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from ...schema import InvalidInput, decode_event
+from ...schema import InvalidInput
+from ...schema.dialects import read_event
 from ...schema.dialects.values import describe
 from ...schema.documents import read_documents
 from ...sessions.export import FIRST_STATE
@@ -40,7 +41,7 @@ def read_session(
             events, places = [document], [f"Line {line}"]
         for place, event in zip(places, events, strict=True):
             try:
-                _read_event(event, recording)
+                _add_event(event, recording)
             except InvalidInput as error:
                 raise InvalidInput(f"{place}: {error}") from error
             after_event()
@@ -53,11 +54,11 @@ def read_session(
 def _as_export(document: Any) -> dict[str, Any] | None:
     if type(document) is not dict:
         return None
-    if document.keys() == {"output"}:
+    if len(document) == 1 and "output" in document:
         return _as_export(document["output"])
     # Either may have extra keys: an event a `userId`, a session an `author`.
-    names_session = not _SESSION_KEYS.isdisjoint(document)
     if _EVENT_KEYS.isdisjoint(document):
+        names_session = not _SESSION_KEYS.isdisjoint(document)
         return document if names_session or "events" in document else None
     return document if type(document.get("events")) is list and "content" not in document else None
 
@@ -71,17 +72,15 @@ def _read_envelope(export: dict[str, Any], recording: Recording) -> dict[str, st
     return {role: id for role, keys in _ID_KEYS.items() if (id := _field(export, str, *keys))}
 
 
-def _read_event(value: Any, recording: Recording) -> None:
-    if type(value) is not dict:
-        raise InvalidInput(f"An event must be a JSON object, not {describe(value)}.")
+def _add_event(value: Any, recording: Recording) -> None:
     if _as_export(value) is not None:
         raise InvalidInput("This is a session, not an event. Give each session a file of its own.")
-    if (state := _field(value, dict, FIRST_STATE)) is not None:
+    if type(value) is dict and (state := _field(value, dict, FIRST_STATE)) is not None:
         if recording.events or recording.chunks:
             raise InvalidInput("The export of another session starts here. Split the file here.")
         recording.starts_with(state)
         del value[FIRST_STATE]
-    recording.add(decode_event(value))
+    recording.add(read_event(value))
 
 
 def _field(holder: dict[str, Any], kind: type, *spellings: str) -> Any:

@@ -13,7 +13,7 @@ from .values import (
     camel_case,
     map_of,
     number,
-    tuple_of,
+    read_list,
     url_safe_base64,
     wrong,
 )
@@ -45,7 +45,7 @@ def conform(shape: Any, value: Any, unknown: list[str] | None = None) -> Any:
     if type(shape) is Fields:
         return _conform_object(shape, value, unknown)
     if type(shape) is list:
-        return list(tuple_of(lambda item: conform(shape[0], item, unknown))(value))
+        return read_list(value, lambda item: conform(shape[0], item, unknown))
     if type(shape) is Only:
         if type(value) is not type(shape.value) or value != shape.value:
             raise wrong(repr(shape.value), value)

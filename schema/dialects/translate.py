@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import msgspec
 
-from ..codec import Normalizer, check_nesting, encode
+from ..codec import Normalizer, encode
 from ..errors import InvalidInput
 from ..event import Dialect, Event
 from ..timestamp import Timestamp
@@ -17,28 +17,31 @@ from .recognizing import dialect_of
 from .remainder import read_adk
 from .rust_reading import RUST
 from .rust_writing import write_rust
-from .values import Mismatch, describe
+from .values import Json, Mismatch, describe
 
 _EVENT_KEYS = frozenset({*ADK.fields, *RUST.fields})
+_TIME_WIDTH = len(Timestamp.from_ns(0).text)
 _WRITERS: dict[Dialect | None, Callable[[Event], object]] = {
     None: lambda event: event,
     "adk": write_adk,
     "adk-rust": write_rust,
 }
 
-_decode_native = msgspec.json.Decoder(Event, dec_hook=lambda _, text: Timestamp.of(text)).decode
 _normalize_event = Normalizer(Event, "event")
 _normalize_values = Normalizer(cast(type, Any), "event")
 
 
 def decode_event(data: bytes | str | Mapping[str, Any]) -> Event:
     """Read one event in any dialect, from JSON text or parsed JSON, or raise `InvalidInput`."""
-    text = _as_text(data)
-    if b'"timestamp":"' in text and (event := _as_turnlog_wrote_it(text)):
-        return event
-    value = parse_json(text)
+    return read_event(parse_json(_as_text(data)))
+
+
+def read_event(value: Any) -> Event:
+    """As `decode_event`, for a value from `parse_json`, which it uses up instead of copying."""
     if type(value) is not dict:
         raise InvalidInput(f"An event must be a JSON object, not {describe(value)}.")
+    if _is_turnlog_time(value.get("timestamp")) and (event := _as_turnlog_wrote_it(value)):
+        return event
     if _EVENT_KEYS.isdisjoint(value):
         raise InvalidInput(
             "This object is no event: it has no author, content or other field of one."
@@ -79,7 +82,7 @@ def encode_event(event: Event, dialect: Dialect | None = None) -> bytes:
 
 
 def _as_text(data: object) -> bytes:
-    if isinstance(data, str | bytes | bytearray | memoryview):
+    if isinstance(data, (str, bytes, bytearray, memoryview)):
         return as_bytes(data)
     try:
         return encode(data)
@@ -87,11 +90,14 @@ def _as_text(data: object) -> bytes:
         return encode(_normalize_values(data))
 
 
-def _as_turnlog_wrote_it(text: bytes) -> Event | None:
+def _is_turnlog_time(value: object) -> bool:
+    return type(value) is str and len(value) == _TIME_WIDTH
+
+
+def _as_turnlog_wrote_it(value: Json) -> Event | None:
     """msgspec skips unknown fields, so its result counts only if it encodes to the same text."""
     try:
-        event = _decode_native(text)
-    except (ValueError, RecursionError):
+        event = msgspec.convert(value, Event, dec_hook=lambda _, text: Timestamp.of(text))
+    except ValueError:
         return None
-    check_nesting(text)
-    return event if encode(event) == text.rstrip() else None
+    return event if encode(event) == encode(value) else None

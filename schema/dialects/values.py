@@ -63,21 +63,21 @@ def reader_of(kind: type | Read) -> Read:
     return read
 
 
+def read_list(value: Any, read_item: Read) -> list[Any]:
+    if type(value) is not list:
+        raise wrong(list, value)
+    items: list[Any] = []
+    try:
+        for item in value:
+            items.append(read_item(item))
+    except Mismatch as mismatch:
+        raise mismatch.inside(len(items)) from None
+    return items
+
+
 def tuple_of(kind: type | Read) -> Callable[[Any], tuple[Any, ...]]:
     read_item = reader_of(kind)
-
-    def read(value: Any) -> tuple[Any, ...]:
-        if type(value) is not list:
-            raise wrong(list, value)
-        items: list[Any] = []
-        try:
-            for item in value:
-                items.append(read_item(item))
-        except Mismatch as mismatch:
-            raise mismatch.inside(len(items)) from None
-        return tuple(items)
-
-    return read
+    return lambda value: tuple(read_list(value, read_item))
 
 
 def map_of(kind: type | Read) -> Callable[[Any], Json]:
@@ -129,12 +129,14 @@ def route(value: Any) -> Route:
 
 def binary(value: Any) -> bytes:
     """Base64 in either alphabet, padded or not, or a list of bytes."""
-    with suppress(ValueError, TypeError):
+    try:
         if type(value) is list:
             return bytes(value)
         if type(value) is str:
             digits = value.encode("ascii").rstrip(b"=").translate(_FROM_URL_SAFE)
             return binascii.a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True)
+    except (ValueError, TypeError):
+        pass
     raise wrong("base64 text or a list of bytes", value)
 
 
