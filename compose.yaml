@@ -66,11 +66,12 @@ services:
     user: postgres
     command: [postgres, -c, max_connections=300]
     environment:
-      POSTGRES_USER: turnlog
       POSTGRES_PASSWORD: *postgres-password
     tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
     shm_size: 256m
-    volumes: ["postgres:/var/lib/postgresql"]
+    volumes:
+      - postgres:/var/lib/postgresql
+      - ./compose.postgres.sql:/docker-entrypoint-initdb.d/turnlog.sql:ro
     healthcheck:
       <<: *check
       interval: 2s

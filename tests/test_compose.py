@@ -15,6 +15,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
 from support.commands import Shell
@@ -113,7 +114,7 @@ class LocalStack(ExitStack):
         """A container is a service's name and a number."""
         service = self._services[container[0]]
         if service["command"][0] == "postgres":
-            self._make_database(service["environment"])
+            self._make_database(service)
         entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[1])
         own = entrypoint if "build" in service else []
         return self.exec(container, *own, *service["command"])
@@ -166,24 +167,40 @@ class LocalStack(ExitStack):
         args = map(localize, [*options, *args])
         return shell.start(*args, program=[path], env=env | {"LC_ALL": "C"}, **user)
 
-    def _make_database(self, env):
-        """As the image's entry point does: the user, and a database of the same name."""
-        user, programs = env["POSTGRES_USER"], postgres_programs()
-        (self._database / "password").write_text(env["POSTGRES_PASSWORD"])
-        run = partial(
-            subprocess.run,
-            cwd=self._database,
-            env={"LC_ALL": "C"},
-            check=True,
-            text=True,
-            **UNPRIVILEGED,
+    def _make_database(self, service):
+        """As the image's entry point does: a superuser, who runs the scripts over a socket."""
+        env, folder = {"LC_ALL": "C", **service["environment"]}, self._database
+        user = env.get("POSTGRES_USER", "postgres")
+        (folder / "password").write_text(env["POSTGRES_PASSWORD"])
+
+        def run(program, *args, **options):
+            command = [postgres_programs() / program, *args]
+            subprocess.run(command, cwd=folder, env=env, check=True, **options, **UNPRIVILEGED)
+
+        login = (f"--username={user}", "--pwfile=password", "--auth-host=scram-sha-256")
+        run("initdb", "-Ddata", *login, "--auth-local=trust", "--encoding=UTF8", "--no-sync")
+        run("pg_ctl", "-Ddata", "-llog", f"--options=-F -h '' -k {folder}", "start")
+        try:
+            for mount in service["volumes"]:
+                if mount["target"].startswith("/docker-entrypoint-initdb.d/"):
+                    script = Path(mount["source"]).read_bytes()
+                    run("psql", "-Xw", "-vON_ERROR_STOP=1", "-h", folder, "-U", user, input=script)
+        finally:
+            run("pg_ctl", "-Ddata", "stop")
+
+
+def assert_turnlog_is_an_ordinary_owner(port):
+    password = SECRETS["TURNLOG_POSTGRES_PASSWORD"]
+    log_in = partial(psycopg.connect, host=HOST, port=port, dbname="turnlog", password=password)
+    with log_in(user="turnlog") as database:
+        powers = "rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication"
+        owner = f"SELECT rolname, {powers} FROM pg_roles JOIN pg_database ON pg_roles.oid = datdba"
+        assert database.execute(f"{owner} WHERE datname = 'turnlog'").fetchone() == (
+            "turnlog",
+            False,
         )
-        login = (f"--username={user}", "--pwfile=password", "--auth=scram-sha-256")
-        run([programs / "initdb", "-Ddata", *login, "--encoding=UTF8", "--no-sync"])
-        run(
-            [programs / "postgres", "--single", "-F", "-Ddata", "postgres"],
-            input=f"CREATE DATABASE {user}",
-        )
+    with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+        log_in(user="postgres")
 
 
 async def start_in_order(stack, services, **scale):
@@ -226,6 +243,10 @@ async def test_the_services_carry_a_run_and_their_health_checks_tell_the_truth(s
         assert status["acknowledged_by"] == "bus" and status["history"].startswith("postgresql")
         await eventually(lambda: verify(stack.data / "audit").records == status["records"])
         assert (await stack.exec(("audit", 0), "redis-cli", "-e", "ping").ends()).code != 0
+        assert_turnlog_is_an_ordinary_owner(stack.port(("postgres", 0), "5432"))
+        # An erasure vacuums tables, which takes their owner.
+        erasing = stack.exec(("audit", 0), "turnlog", "erase", "example", "ann", "--yes")
+        assert (await erasing.ends()).code == 0
 
         for name in ("worker", "audit", "session", "redis", "postgres"):
             # The postgres image stops with SIGINT, and turnlog and Redis take that too.
