@@ -1,8 +1,9 @@
 """The list of commands. Each imports heavy code (web, rich) only when it runs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from . import (
     auditing,
@@ -20,7 +21,17 @@ from . import (
 )
 from .demo import demo
 
+
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Wrap each command's summary, which would otherwise be cut at the end of the line."""
+        for command in self.commands.values():
+            command.short_help = (command.help or "").partition("\n\n")[0]
+        super().format_commands(ctx, formatter)
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

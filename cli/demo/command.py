@@ -109,11 +109,13 @@ def _suggestions(settings: Settings, url: str, api_key: ApiKey, key: SessionKey)
         if api_key.generated
         else f'curl -N -H "Authorization: Bearer $TURNLOG_API_KEY" {stream}'
     )
+    console = api_key.link(f"{url}/") if api_key.generated else f"{url}/"
     servers = "" if settings.embedded else ", with the same bus and history"
     lines = [*(f"{program} {each}{folder}" for each in (*commands, "import FILE")), curl]
     return (
         f"\nThe script has ended. Try these in a second terminal{servers}:\n\n"
         + "".join(f"  {line}\n" for line in lines)
         + f"\nWhatever is appended shows here, and runs submitted to the app {APP} are answered.\n"
+        + f"The console is at {console}\n"
         + "Press Ctrl-C to stop.\n"
     )

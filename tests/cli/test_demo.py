@@ -41,6 +41,9 @@ async def test_the_commands_that_the_demo_suggests_work(shell):
         assert (await shell.run(program=command)).out
     with httpx.stream("GET", curl[-1], trust_env=False) as response:
         assert any("Lisbon" in line for line in response.iter_lines())
+    link = httpx.URL(re.search(r"The console is at (\S+)", demo.out)[1])
+    assert "<html" in httpx.get(link, trust_env=False).text
+    assert httpx.get(link.copy_with(path="/v1/console/apps"), trust_env=False).is_success
     assert (await demo.stop()).code == 0
 
 
