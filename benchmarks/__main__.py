@@ -11,6 +11,7 @@ BENCHMARKS = (
     "bulk",
     "latency",
     "scaling",
+    "sizes",
     "startup",
     "backlog",
     "runs",

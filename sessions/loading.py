@@ -1,14 +1,17 @@
 """Loading a session, as it is or as it was: its state, and a window of its events."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from ..schema import Record, SessionKey, Timestamp, Unavailable
 from ..schema.head import PAGE_RECORDS
-from ..schema.record import decode_record
+from ..schema.record import RawRecord, decode_record
 from .client import Client
 from .reader import Reader, Snapshot, Vanished
 from .travel import At, find_point, read_past
+
+R = TypeVar("R", Record, RawRecord)
 
 _ATTEMPTS = 20
 
@@ -30,18 +33,23 @@ async def load(
 
 
 async def read_records(
-    reader: Reader, key: SessionKey, first_seq: int, limit: int | None
-) -> AsyncIterator[Record]:
+    reader: Reader,
+    key: SessionKey,
+    first_seq: int,
+    limit: int | None,
+    decode: Callable[[bytes], R] = decode_record,
+) -> AsyncIterator[R]:
     """The record of each seq from one on, a page in memory at a time."""
     snapshot = await reader.session(key, with_state=False)
     last_seq = snapshot.head.seq if limit is None else min(snapshot.head.seq, first_seq + limit - 1)
     if first_seq <= last_seq:
         size = min(last_seq - first_seq + 1, PAGE_RECORDS)
         async for page in reader.pages(key, snapshot.span(first_seq), size=size):
-            for record in map(decode_record, page):
-                if record.kind != "run":
+            for record in map(decode, page):
+                header = record.header if isinstance(record, RawRecord) else record
+                if header.kind != "run":
                     yield record
-                    if record.seq == last_seq:
+                    if header.seq == last_seq:
                         return
 
 
