@@ -84,7 +84,7 @@ class SessionFold:
             if record.run:
                 self._runs[record.run.id] = run_row(self._id, record.position, record.run)
             values = list(values_of(record))
-            own = {value[:2]: value for value in values if not is_shared(value.scope)}
+            own = {(each.scope, each.key): each for each in values if not is_shared(each.scope)}
             self._latest |= own
             if len(own) < len(values):
                 shared += shared_writes_of(row_id(partition, record.position), record)
@@ -133,7 +133,7 @@ def _compare(
     repair: bool,
 ) -> list[Difference]:
     app, user, session_id = owner
-    expected = {(scope, key.encode()): (version, json) for scope, key, version, json in values}
+    expected = {(each.scope, each.key.encode()): (each.version, each.json) for each in values}
     stored = {
         (scope, key): (version, json)
         for *_, scope, key, version, json in transaction.run_rows("state", [owner])

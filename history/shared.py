@@ -1,6 +1,7 @@
 """The writes of `user:` and `app:` keys, which are kept after the sessions that made them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..schema import Record
@@ -32,10 +33,10 @@ class SharedWrite(NamedTuple):
 
 def shared_writes_of(record_id: int, record: Record) -> Iterator[SharedWrite]:
     app, user, origin = record.key.app, record.key.user, encode(Origin.of(record))
-    for scope, key, version, json in values_of(record):
-        if is_shared(scope):
-            slot = (app, user if scope == "user" else "", key.encode(), version)
-            yield SharedWrite(*slot, record_id, record.appended_us, user, origin, json)
+    for value in values_of(record):
+        if is_shared(value.scope):
+            slot = (app, user if value.scope == "user" else "", value.key.encode(), value.version)
+            yield SharedWrite(*slot, record_id, record.appended_us, user, origin, value.json)
 
 
 def store_shared_writes(transaction: Transaction, records: Sequence[tuple[int, Record]]) -> None:
@@ -81,7 +82,8 @@ def read_owned_at(
         "highest": moment.beyond if user else _HIGHEST_VERSION,
     }
     rows = transaction.run("shared_writes_at", app=app, owner=user, **bounds)
+    origin_of = cache(decode_origin)  # One record may have written a great many keys.
     return [
-        (Value("user" if user else "app", key.decode(), version, json), decode_origin(origin))
+        (Value("user" if user else "app", key.decode(), version, json), origin_of(origin))
         for key, version, json, origin in rows
     ]
