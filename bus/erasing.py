@@ -9,8 +9,8 @@ import anyio
 import msgspec
 
 from ..schema import SessionKey, TurnlogError
+from .backlog import read_extent, wait_until_applied
 from .bus import Bus
-from .extents import read_extents, wait_until_applied
 from .keys import SEPARATOR, partition_keys, partition_of
 from .runs import RunKey
 
@@ -34,7 +34,7 @@ async def drop_user(bus: Bus, app: str, user: str) -> None:
 
 async def _try_to_drop(bus: Bus, partition: int, app: str, user: str) -> bool:
     keys = partition_keys(partition)
-    epoch = (await read_extents(bus, [partition]))[partition].epoch
+    epoch = (await read_extent(bus, partition)).after.epoch
     # The app's overlay may hold a value of the user's that another partition has replaced.
     shared = [keys.overlay(app), keys.overlay(app, user)]
     found: list[tuple[str | bytes, list]] = [(key, await _versions(bus, key)) for key in shared]

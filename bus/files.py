@@ -8,6 +8,7 @@ from typing import Any
 from ..schema import Misconfigured, Unavailable
 from .bus import Bus
 from .keys import partition_keys
+from .node import parse_info
 
 _POLL_SECONDS = 0.02
 _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
@@ -73,5 +74,4 @@ async def _when_idle(command: _Command) -> dict[str, str]:
 
 
 async def _info(command: _Command) -> dict[str, str]:
-    lines = (await command("INFO")).decode().splitlines()
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+    return parse_info(await command("INFO"))

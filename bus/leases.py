@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .bus import Bus
+from .clock import read_time_us
 from .keys import leases_key
 
 RUN_WORKERS = ":workers"
@@ -39,8 +40,7 @@ async def wait_for_change(bus: Bus, consumer: str, seen: str) -> str:
 
 async def read_workers(bus: Bus, consumer: str) -> list[str]:
     """The note of each live worker. A consumer's says what it is stuck on, if anything."""
-    seconds, microseconds = await bus.server.command("TIME", near=leases_key(consumer))
-    now_ms = int(seconds) * 1000 + int(microseconds) // 1000
+    now_ms = await read_time_us(bus, near=leases_key(consumer)) // 1000
     fields = await bus.server.command("HGETALL", leases_key(consumer))
     beats = [
         value.decode().partition(" ")

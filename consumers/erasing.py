@@ -13,8 +13,8 @@ from itertools import compress
 import anyio
 
 from ..bus.appends import Guard
+from ..bus.backlog import wait_until_applied
 from ..bus.erasing import drop_user, erasing_turn, read_held_runs
-from ..bus.extents import wait_until_applied
 from ..bus.files import rewrite_files
 from ..bus.runs import forget_run
 from ..bus.server import together

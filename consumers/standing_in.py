@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import anyio
 
-from ..bus.extents import read_extents, wait_until_applied
+from ..bus.backlog import read_extents, wait_until_applied
 from ..schema import LeaseLost
 from ..sessions.link import Link
 from .session import SessionJob
@@ -48,8 +48,8 @@ async def _apply_what_is_stuck(link: Link, partitions: Collection[int]) -> None:
     while True:
         before = await read_extents(link.bus, partitions)
         await anyio.sleep(patience)
-        after = await read_extents(link.bus, partitions)
-        stuck = [p for p in partitions if after[p].applied == before[p].applied < before[p].last]
+        now = await read_extents(link.bus, partitions)
+        stuck = [p for p, e in before.items() if e.lacks(e.last_entry) and e.after == now[p].after]
         try:
             if stuck:
                 job = SessionJob(link)
