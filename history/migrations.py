@@ -64,7 +64,7 @@ async def migrate(database: Database, *, partitions: int) -> Deployment:
         if found:
             transaction.run("set_format", format=len(MIGRATIONS))
             return found._replace(format=len(MIGRATIONS))
-        deployment = Deployment(os.urandom(8).hex(), len(MIGRATIONS), partitions)
+        deployment = Deployment(new_deployment_id(), len(MIGRATIONS), partitions)
         transaction.run("create_deployment", **deployment._asdict())
         transaction.run_rows("create_partitions", [(each,) for each in range(partitions)])
         transaction.run_rows("add_consumer", [(SESSION_CONSUMER, p) for p in range(partitions)])
@@ -73,6 +73,10 @@ async def migrate(database: Database, *, partitions: int) -> Deployment:
     migrated = await database.write(work)
     database.format = migrated.format
     return migrated
+
+
+def new_deployment_id() -> str:
+    return os.urandom(8).hex()
 
 
 def apply_migrations(transaction: Transaction, *, after: int) -> None:

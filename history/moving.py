@@ -4,18 +4,43 @@ import asyncio
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ..schema import Misconfigured, TurnlogError
-from .migrations import apply_migrations
+from .migrations import apply_migrations, new_deployment_id
 from .postgres import PostgresDatabase, PostgresTransaction
+from .snapshots import read_snapshot
 from .sqlite import SqliteDatabase, SqliteTransaction
 
 _REPORT_EVERY = 200
 
 Row = Sequence[Any]
+
+
+async def rehearse_move(
+    source: Path, target: PostgresDatabase, progress: Callable[[int, int], None]
+) -> dict[str, int]:
+    """Copy and check as a move does, while the source stays in use. Returns each table's rows.
+
+    The copy is another deployment, so that it can take nothing from the source's Redis or audit.
+    """
+    move = _Move(target.name, progress)
+
+    def copy_and_rename(new: PostgresTransaction) -> dict[str, int]:
+        # An equal history there may be the one that a move has made.
+        if new.has_table("turnlog_deployment"):
+            raise move.occupied()
+        counts = read_snapshot(source, lambda old: move.copy(old, new))
+        new.run("set_deployment_id", id=new_deployment_id())
+        return counts
+
+    try:
+        return await target.write(copy_and_rename)
+    finally:
+        move.abandoned.set()
 
 
 async def move_history(
@@ -53,14 +78,14 @@ class _Move:
         # A move that was cut short between its two commits has left a whole copy.
         occupied = new.has_table("turnlog_deployment")
         if occupied and list(new.run("deployment")) != list(old.run("deployment")):
-            raise self._occupied()
+            raise self.occupied()
         if not occupied:
             apply_migrations(new, after=0)
             for table in counts:
                 new.load(table, self._counted(old.scan(table)))
         for table in counts:
             if self._checksum(old.scan(table)) != self._checksum(new.scan(table)):
-                raise self._occupied() if occupied else _differs(table)
+                raise self.occupied() if occupied else _differs(table)
         return counts
 
     def _checksum(self, rows: Iterable[Row]) -> int:
@@ -77,10 +102,10 @@ class _Move:
             self._done += 1
             yield row
 
-    def _occupied(self) -> Misconfigured:
+    def occupied(self) -> Misconfigured:
         return Misconfigured(
             f"{self._target} holds a history already, and nothing was changed. "
-            "Name an empty database."
+            "Name an empty database; if that is a rehearsal, drop it and make it again."
         )
 
 

@@ -13,6 +13,7 @@ from turnlog.history import migrations
 from turnlog.history.moving import move_history
 from turnlog.history.postgres import PostgresTransaction
 from turnlog.schema import Misconfigured, SessionKey, TurnlogError
+from turnlog.sessions import connect
 
 pytestmark = pytest.mark.on(history="sqlite")
 
@@ -62,7 +63,7 @@ async def test_a_deployment_goes_on_from_the_copy_with_its_backlog(deployment, p
         await log.append(KEY, say("still in Redis", n=2))
         before = await log.get(KEY)
 
-    moved = await cli.run("migrate", postgres.url)
+    moved = await cli.run("migrate", postgres.url, "--switch")
     assert "turnlog_records" in moved.out and "TURNLOG_HISTORY" in moved.out
     assert postgres.server.password not in moved.out + moved.err
 
@@ -78,11 +79,26 @@ async def test_a_deployment_goes_on_from_the_copy_with_its_backlog(deployment, p
         assert (await log.get(KEY)).state["app:n"] == 2
 
 
+async def test_by_default_the_copy_is_a_rehearsal_that_the_real_redis_refuses(
+    log, deployment, postgres, cli
+):
+    await log.create(KEY, state={"n": 1})
+    await caught_up(log)
+    assert "--switch" in (await cli.run("migrate", postgres.url)).out
+    with pytest.raises(Misconfigured, match="deployment with another history"):
+        async with connect(log.settings.bus, postgres.url):
+            pass
+    assert (await log.append(KEY, say("goes on"))).seq == 1
+    await caught_up(log)
+    assert postgres.sql("SELECT count(*) FROM turnlog_records") == [(1,)]
+    assert "holds a history" in (await cli.run("migrate", postgres.url, "--switch", code=3)).err
+
+
 async def test_every_row_of_every_table_arrives(open_history, deployment, postgres, cli):
     await open_history()
     tables = fill_every_table(deployment)
     before = {table: sorted(deployment.sql(f"SELECT * FROM {table}")) for table in tables}
-    moved = await cli.run("migrate", postgres.url, "--json")
+    moved = await cli.run("migrate", postgres.url, "--switch", "--json")
     assert moved.json["rows"] == {table: len(rows) for table, rows in before.items()}
     assert {table: sorted(postgres.sql(f"SELECT * FROM {table}")) for table in tables} == before
 

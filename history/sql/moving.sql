@@ -1,0 +1,4 @@
+-- Moving a history to another database.
+
+-- name: set_deployment_id
+UPDATE turnlog_deployment SET id = :id
