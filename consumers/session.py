@@ -51,7 +51,7 @@ class _Batch:
     """What one transaction stores: records, dead letters, and how far that brings history."""
 
     def __init__(self) -> None:
-        self.incoming: dict[int, list[writes.Incoming]] = {}
+        self.changes = writes.Changes()
         self.letters: list[writes.DeadLetter] = []
         self.claims: dict[int, Claim] = {}
         self.marks: dict[int, str] = {}
@@ -70,7 +70,7 @@ class _Batch:
                     )
                 )
             else:
-                self.incoming.setdefault(partition, []).extend(incoming)
+                self.changes.add(partition, incoming)
                 position += len(incoming)
         self.claims[partition] = Claim(claim.fence, position)
         self.marks[partition] = entries[-1].mark
@@ -78,7 +78,7 @@ class _Batch:
     def store(self, transaction: Transaction) -> None:
         # The fence comes first: a paused worker may wake after losing its lease.
         positions.advance(transaction, SESSION_CONSUMER, self.claims)
-        writes.store_records(transaction, self.incoming)
+        self.changes.store(transaction)
         writes.store_dead_letters(transaction, self.letters)
         writes.store_marks(transaction, self.marks)
 
@@ -143,7 +143,7 @@ class SessionJob:
         for partition, entries in read.entries.items():
             batch.add(partition, self._claims[partition], entries)
         await self._link.history.write(batch.store, fenced=True)
-        meters.consumed[self.name] += sum(map(len, batch.incoming.values()))
+        meters.consumed[self.name] += len(batch.changes)
         self._claims |= batch.claims
         ends = {each: (claim.position, batch.marks[each]) for each, claim in batch.claims.items()}
         for partition, place in (await streams.checkpoint(self._link.bus, ends)).items():

@@ -27,7 +27,7 @@ _WRITER_PRAGMAS = (
     "synchronous = FULL",
     "secure_delete = ON",
     "cache_size = -16000",
-    "wal_autocheckpoint = 4000",
+    "wal_autocheckpoint = 2000",
     "journal_size_limit = 67108864",
 )
 
@@ -153,6 +153,8 @@ class SqliteDatabase:
     def _connect_writer(self) -> sqlite3.Connection:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         connection = self._connect(self._path)
+        # Fewer pages mean fewer system calls. Only a new file takes the size.
+        connection.execute("PRAGMA page_size = 8192")
         deadline = time.monotonic() + BUSY_TIMEOUT
         while True:
             try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from msgspec import field
@@ -85,13 +85,13 @@ class EventActions(Model, frozen=True, kw_only=True):
     removed_artifacts: tuple[str, ...] = ()
     extra: dict[str, Any] | None = None
 
-    def writes(self) -> Iterable[Write]:
+    def writes(self) -> Sequence[Write]:
         """What the event sets and removes, each key once."""
         writes = writes_of(self.state_delta, self.artifact_delta)
         if not (self.removed_keys or self.removed_artifacts):
             return writes
         removals = removals_of(self.removed_keys, self.removed_artifacts)
-        return {write[:2]: write for write in (*writes, *removals)}.values()
+        return list({write[:2]: write for write in (*writes, *removals)}.values())
 
 
 class LlmResponse(Model, frozen=True, kw_only=True):

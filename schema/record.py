@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -131,7 +131,7 @@ class Record(_Placed, frozen=True, kw_only=True):
         """The event's own time; without an event, the time of the append."""
         return (self.event and self.event.timestamp) or self.appended_at
 
-    def writes(self) -> Iterable[Write]:
+    def writes(self) -> Sequence[Write]:
         """What this record sets. State is these writes, folded in order."""
         if self.kind == "event" and self.event:
             return self.event.actions.writes()

@@ -26,6 +26,8 @@ def is_temp(key: object) -> bool:
 
 
 def scope_of(key: str) -> Scope:
+    if ":" not in key:
+        return "session"
     if key.startswith("user:"):
         return "user"
     return "app" if key.startswith("app:") else "session"
@@ -44,12 +46,14 @@ def without_temp(delta: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in delta.items() if not is_temp(key)}
 
 
-def writes_of(state_delta: Mapping[str, Any], artifact_delta: Mapping[str, int]) -> Iterator[Write]:
+def writes_of(state_delta: Mapping[str, Any], artifact_delta: Mapping[str, int]) -> list[Write]:
     """Each value that two deltas set. A write replaces the whole value, and null is a value."""
+    writes: list[Write] = []
     for key, value in state_delta.items():
-        yield scope_of(key), key, value
+        writes.append((scope_of(key), key, value))
     for name, version in artifact_delta.items():
-        yield "artifact", name, version
+        writes.append(("artifact", name, version))
+    return writes
 
 
 def removals_of(keys: Iterable[str], artifacts: Iterable[str]) -> Iterator[Write]:

@@ -173,7 +173,7 @@ async def test_stream_entries_on_their_way_to_viewers_and_to_history(tmp_path):
     def store(transaction):
         claim = positions.claim(transaction, "session", [partition])[partition]
         (batch := _Batch()).add(partition, claim, entries)
-        writes.store_records(transaction, batch.incoming)
+        batch.changes.store(transaction)
         writes.store_dead_letters(transaction, batch.letters)
         raise Undo
 

@@ -10,7 +10,7 @@ SAFEGUARDS = {
     "fencing": [("history/sql/queries.sql", " AND fence = given.column3", "")],
     # Without fencing, these refuse a stale commit, at the price of the consumer's life.
     "backstops": [
-        ("history/writes.py", "if record.seq != seq:", "if False:"),
+        ("history/writes.py", "if follows != last:", "if False:"),
         ("history/sql/queries.sql", "INSERT INTO turnlog_records", "REPLACE INTO turnlog_records"),
     ],
     # Each of these two answers a resend if the other does not.

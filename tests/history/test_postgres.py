@@ -29,14 +29,14 @@ from turnlog.consumers import consume_sessions
 from turnlog.history import writes
 from turnlog.sessions import connect
 
-store = writes.store_records
+store = writes.Changes.store
 
 def store_and_pause(*args):
-    writes.store_records = store
+    writes.Changes.store = store
     store(*args)
     signal.raise_signal(signal.SIGSTOP)
 
-writes.store_records = store_and_pause
+writes.Changes.store = store_and_pause
 asyncio.run(consume_sessions(connect()))
 """
 
