@@ -34,6 +34,8 @@ class Erasure(msgspec.Struct, frozen=True):
     audited: bool = False
     remains: tuple[str, ...] = ()
     """Where the servers may still hold erased bytes that only their operator can remove."""
+    untold: tuple[str, ...] = ()
+    """The consumers that have yet to take its `erased` record. The user's id waits for them."""
 
     def is_of(self, app: str, user: str) -> bool:
         return self.subject == subject_of(self.id, app, user)

@@ -21,7 +21,7 @@ from .state import Write, writes_of
 from .timestamp import Timestamp
 from .tracing import Trace
 
-Kind = Literal["created", "event", "chunk", "run", "deleted", "reset"]
+Kind = Literal["created", "event", "chunk", "run", "deleted", "reset", "erased"]
 
 T = TypeVar("T")
 
@@ -109,7 +109,8 @@ class Record(_Placed, frozen=True, kw_only=True):
 
     `created` (seq 0) carries the first `state`; `event` (seq 1, 2, …) and `chunk` carry an
     `event`; `run` carries a `run`, and the seq of the event before it. Only viewers get a `reset`:
-    it says to forget the session, which then follows again.
+    it says to forget the session, which then follows again. Only consumers get an `erased`: it
+    says to forget the user, and its key has no session.
     """
 
     event: Event | None = None

@@ -17,7 +17,7 @@ from support.topologies import SERVICE
 from support.waiting import eventually
 from turnlog.bus.address import parse_address
 from turnlog.bus.permissions import CALLS
-from turnlog.consumers.retention import erase
+from turnlog.consumers import erase
 from turnlog.schema import InvalidInput, Misconfigured, TurnlogError
 from turnlog.schema.urls import without_secrets
 from turnlog.sessions import connect
