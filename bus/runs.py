@@ -1,6 +1,7 @@
 """How workers find runs and hold them. The log is the truth: this is an index of its open runs."""
 
 import random
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import chain
@@ -87,3 +88,18 @@ async def count_runs(bus: Bus) -> tuple[Counter[str], int]:
         waiting.update(_session(name).app for name in names)
         running += await bus.server.command("ZCARD", keys.running)
     return waiting, running
+
+
+async def sessions_with_runs(bus: Bus, key: SessionKey) -> set[SessionKey]:
+    """The sessions of this one's user that have a run open."""
+    index = partition_keys(bus.keys(key).partition).runs
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", SEPARATOR.join((key.app, key.user, ""))) + "*"
+    found: set[SessionKey] = set()
+    # In this order, a run that starts meanwhile is still seen.
+    for names in (index.queued, index.running):
+        cursor = None
+        while cursor != b"0":
+            scan = ("ZSCAN", names, cursor or 0, "MATCH", pattern, "COUNT", 1000)
+            cursor, page = await bus.server.command(*scan)
+            found.update(map(_session, page[::2]))
+    return found
