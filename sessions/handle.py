@@ -159,7 +159,9 @@ class Session:
             self._check_run(record.run)
         mine = [draft.event for draft in drafts if draft.kind == "event" and draft.event]
         # An earlier attempt of this very append is no rival.
-        others = [record.event for record in missed if record.event and record.event not in mine]
+        ids = {event.id for event in mine}
+        events = (record.event for record in missed if record.event)
+        others = [event for event in events if event.id not in ids or event not in mine]
         if reason := find_conflict(mine, others):
             raise Conflict(self.seq, missed[-1].seq, reason)
 

@@ -28,16 +28,15 @@ class _Uncommon(Exception):
 
 def maker(model: type[M]) -> Callable[[Json], M]:
     """Makes the model of values by field name, which must include those with a default factory."""
-    if model.__private_attributes__:
-        return lambda given: model.model_construct(**given)
     defaults = {name: field.default for name, field in model.model_fields.items()}
+    private = model.model_construct().__pydantic_private__
 
     def make(given: Json) -> M:
         made = object.__new__(model)
         _set_values(made, defaults | given)
         _set_given(made, set(given))
         _set_extra(made, None)
-        _set_private(made, None)
+        _set_private(made, private and dict(private))
         return made
 
     return make

@@ -112,7 +112,7 @@ class TurnlogSessionService(BaseSessionService):
                 state=each.state,
                 last_update_time=each.updated.seconds,
             )
-            for each in sorted(found, key=lambda each: (each.updated, each.key))
+            for each in sorted(found, key=lambda each: (each.updated.text, each.key))
         ]
         return ListSessionsResponse(sessions=sessions)
 
