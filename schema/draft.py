@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .codec import Normalizer, encode_lines, encode_sorted
 from .content import Content, Part
+from .dialects.unknown import drop_unknown_temp_keys
 from .errors import InvalidInput, LimitExceeded
 from .event import Event, EventActions, new_id
 from .key import SessionKey, check_id
@@ -147,6 +148,8 @@ def draft_event(given: Event) -> Draft:
     if not isinstance(given, Event):
         raise InvalidInput(f"Expected an Event, not {type(given).__name__}.")
     event = _normalize_event(_without_temp_keys(given))
+    if event.extra or event.actions.extra:
+        drop_unknown_temp_keys(event)
     as_sent = ""
     timestamp = event.timestamp
     if timestamp is None:

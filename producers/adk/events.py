@@ -8,8 +8,8 @@ from google.adk.events import Event as AdkEvent
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from ...schema import Event, InvalidInput, Record, adk_event, decode_event
-from ...schema.dialects import parse_json
+from ...schema import Event, InvalidInput, Record, adk_event
+from ...schema.dialects import decode_adk_dump, parse_json
 from ...schema.state import without_temp
 from ...sessions.export import is_correction
 from .building import build_event
@@ -53,7 +53,8 @@ def _stored(event: AdkEvent) -> Event:
 
 def _by_json(event: AdkEvent) -> Event:
     # The delta goes by itself: no `temp:` value is touched, and models in it keep their nulls.
-    return decode_event(_as_json(event, _DELTA if event.actions.state_delta else None))
+    dumped = _as_json(event, _DELTA if event.actions.state_delta else None)
+    return decode_adk_dump(dumped)
 
 
 def _with_delta(rest: Event, event: AdkEvent) -> Event:

@@ -17,6 +17,7 @@ from support.strategies import events, seeded
 from turnlog.producers.adk.events import from_adk, to_adk
 from turnlog.producers.adk.plain import plain_from_adk
 from turnlog.schema import Event, InvalidInput, Timestamp, adk_event, decode_event
+from turnlog.schema.draft import draft_event
 
 HI = types.Part(text="Hi")
 
@@ -165,3 +166,13 @@ async def test_temp_values_are_neither_serialized_nor_stored(service, log, deplo
     stored = b"".join(path.read_bytes() for path in deployment.directory.glob("history.db*"))
     assert b"KEPT" in stored
     assert b"MARK" not in stored
+
+
+def test_a_subclass_keeps_fields_that_are_named_like_shorthands():
+    class Report(AdkEvent):
+        state: dict
+        message: str
+
+    report = from_adk(Report(author="a", state={"n": 1, "temp:t": "MARK"}, message="Hi"))
+    assert (report.content, report.actions.state_delta) == (None, {})
+    assert draft_event(report).event.extra == {"state": {"n": 1}, "message": "Hi"}

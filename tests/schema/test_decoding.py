@@ -11,17 +11,20 @@ from turnlog.schema import (
     Event,
     InvalidInput,
     LimitExceeded,
+    SessionKey,
     ToolCall,
     decode_event,
     encode_event,
 )
 from turnlog.schema.codec import Normalizer
 from turnlog.schema.dialects import parse_json
+from turnlog.schema.draft import draft_event
 
 NOW = "2026-06-09T10:13:20Z"
 RUST = {"timestamp": NOW, "partial": False, "turn_complete": False, "interrupted": False}
 ADK = {"timestamp": 1781000000.5}
 NATIVE = {"timestamp": NOW}
+STATE = {"temp:draft": "MARK", "plan": "KEPT"}
 
 
 def with_part(part):
@@ -106,6 +109,36 @@ def test_what_python_writes_is_mended_not_refused(base):
     mended = {"nul": "a\0b", "caf\ufffd": "\ufffd", "big": 2**70, "nan": [None, None]}
     for form in data, json.dumps(data), json.dumps(data, ensure_ascii=False):
         assert decode_event(form).actions.state_delta == mended
+
+
+@pytest.mark.parametrize("base", [NATIVE, ADK, RUST])
+@pytest.mark.parametrize("partial", [False, True])
+@pytest.mark.parametrize(
+    "carrier",
+    [
+        STATE,
+        {"state": STATE},
+        {"stateDelta": STATE},
+        {"turnlog.first_state": STATE},
+        {"extra": {"state": STATE}},
+        {"snapshots": [{"session": {"state": STATE}}]},
+        {"actions": STATE},
+        {"actions": {"state": STATE}},
+        {"actions": {"stateDelta": STATE}},
+    ],
+)
+def test_temp_keys_are_stored_from_no_field_that_may_be_state(base, partial, carrier):
+    event = decode_event(base | {"partial": partial} | carrier)
+    body = draft_event(event).body(SessionKey("a", "u", "s"))
+    assert b"KEPT" in body
+    assert b"MARK" not in body
+    assert b"MARK" in encode_event(event), "the caller's event is left as it was"
+
+
+def test_what_only_looks_like_a_temp_key_in_data_is_stored():
+    data = with_part({"functionCall": {"name": "f", "args": STATE}})
+    data |= {"output": STATE, "customMetadata": STATE, "actions": {"agentState": STATE}}
+    assert encode_event(draft_event(decode_event(data)).event).count(b"MARK") == 4
 
 
 def test_a_byte_order_mark_and_an_overflowing_number_are_no_fault():
