@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
@@ -16,6 +17,7 @@ from ...sessions import Log
 from ...sessions.meters import meters
 from . import console, events, health, protocols, runs, sessions, sse, timeline, websocket
 from .access import Principal, check_api_key, identify
+from .allowances import SMALL_BYTES, Allowances, Upload
 from .call import Call, Connected
 from .errors import answer_error
 from .inputs import Query, decoded_ids
@@ -70,6 +72,7 @@ class GatewayApp:
 
     def __init__(self, log: Log, api_key: str, origins: frozenset[str]) -> None:
         self.viewers = Viewers()
+        self._allowances = Allowances()
         self._log = log
         self._api_key = api_key
         self._origins = origins
@@ -87,25 +90,19 @@ class GatewayApp:
         kind = WebSocket if scope["type"] == "websocket" else Request
         request = kind(scope, receive, send)
         with called_with(request.headers):
-            response = await self._answer(request)
             try:
-                await response(scope, receive, send)
-            except TurnlogError as error:
+                route, call = self._admit(request)
+                with call.allowance.streams if route.endless else call.allowance.requests:
+                    response = await _answer(route, call)
+                    await response(scope, receive, send)
+            except (TurnlogError, HTTPException) as error:
                 # A stream raises these only before its first byte.
                 await answer_error(error)(scope, receive, send)
 
-    async def _answer(self, request: HTTPConnection) -> ASGIApp:
-        try:
-            route, ids = ROUTES.find(request.scope)
-            meters.requests[f"{route.method} {route.path}"] += 1
-            call = self._admit(route, ids, request)
-            response = await route.handler(call)
-            return _redacted(response) if call.principal.grant else response
-        except Exception as error:
-            return answer_error(error)
-
-    def _admit(self, route: Route, ids: dict[str, str], request: HTTPConnection) -> Connected[Any]:
+    def _admit(self, request: HTTPConnection) -> tuple[Route, Connected[Any]]:
         """Refuses before the body or the log is read, so a refusal tells nothing of what exists."""
+        route, ids = ROUTES.find(request.scope)
+        meters.requests[f"{route.method} {route.path}"] += 1
         if route.needs == "nothing":
             principal, query = Principal(), b""
         else:
@@ -114,12 +111,28 @@ class GatewayApp:
             ids, query = decoded_ids(ids), request.scope["query_string"]
             if route.needs != "caller":
                 principal.require(route.needs, ids.get("app"), ids.get("user"), ids.get("session"))
-        parameters = Query(query, route.query)
-        return Connected(self._log, request, principal, ids, parameters, self.viewers)
+        parameters, allowance = Query(query, route.query), self._allowances.of(principal)
+        upload = Upload(allowance.upload_bytes)
+        return route, Connected(
+            self._log, request, principal, ids, parameters, self.viewers, allowance, upload
+        )
 
 
-def _redacted(response: ASGIApp) -> ASGIApp:
-    if isinstance(response, Response) and response.media_type == "application/json":
-        response.body = redact(bytes(response.body))
-        response.headers["content-length"] = str(len(response.body))
-    return response
+async def _answer(route: Route, call: Connected[Any]) -> ASGIApp:
+    try:
+        with call.upload:
+            response = await route.handler(call)
+        return _for_token(response) if call.principal.grant else response
+    except Exception as error:
+        return answer_error(error)
+
+
+def _for_token(response: ASGIApp) -> ASGIApp:
+    if not (isinstance(response, Response) and response.media_type == "application/json"):
+        return response
+    response.body = redact(bytes(response.body))
+    response.headers["content-length"] = str(len(response.body))
+    if len(response.body) <= SMALL_BYTES:
+        return response
+    # This ends only once the client has read it, so the request counts while it takes memory.
+    return StreamingResponse([response.body], response.status_code, response.headers)

@@ -15,6 +15,7 @@ from ...sessions import Feed, Log, Session
 from ...sessions.following import Batch
 from . import inputs
 from .access import Forbidden, Principal
+from .allowances import Allowance, Upload, check_room_for_run
 from .redaction import redacted
 from .tool_results import append_results, submit_results
 from .user_input import user_event
@@ -38,6 +39,8 @@ class Connected(Generic[C]):
     """The path's parameters, decoded."""
     query: inputs.Query
     viewers: Viewers
+    allowance: Allowance
+    upload: Upload
 
     @property
     def key(self) -> SessionKey:
@@ -45,7 +48,7 @@ class Connected(Generic[C]):
 
     async def read_body(self: "Call", parse: Callable[[BinaryIO], T]) -> T:
         limit = inputs.MAX_BODY_BYTES if self.principal.has_key else inputs.MAX_TOKEN_BODY_BYTES
-        return await inputs.read_body(self.request, parse, limit)
+        return await inputs.read_body(self.request, parse, limit, self.upload)
 
     async def read_json(self: "Call", kind: type[T]) -> T:
         """The body, which is one JSON object or (standing for `{}`) empty."""
@@ -77,9 +80,11 @@ class Connected(Generic[C]):
         if_busy: IfBusy = "queue",
     ) -> Run:
         self.principal.require("write", key.app, key.user, key.session)
-        if not (self.principal.has_key or isinstance(message, str)):
-            message = user_event(message if isinstance(message, Event) else Event(content=message))
-            if message.tool_results():
+        if not self.principal.has_key:
+            await check_room_for_run(self.log, key)
+            if isinstance(message, Content):
+                message = Event(content=message)
+            if isinstance(message, Event) and (message := user_event(message)).tool_results():
                 return await submit_results(self.log, key, message, run_id, if_busy)
         return await self.log.submit(key, message, run_id=run_id, if_busy=if_busy)
 
@@ -92,7 +97,7 @@ class Connected(Generic[C]):
         A batch is emptied when the next is asked for, so that an idle viewer holds no records.
         """
         self.principal.require("read", key.app, key.user, key.session)
-        async with self.log.follow(key, after=after, pages=pages) as feed:
+        async with self.log.follow(key, after=after, pages=pages or self.allowance.pages) as feed:
             feed.batches = _lent(feed.batches, whole=self.principal.has_key)
             yield feed
 

@@ -21,6 +21,7 @@ from ...schema import (
 )
 from ...sessions.meters import meters
 from .access import Forbidden, Unauthorized
+from .allowances import TooMany
 from .responses import error_response, json_response
 
 logger = logging.getLogger("turnlog")
@@ -37,6 +38,7 @@ _REFUSALS: dict[type, tuple[int, str]] = {
     SessionExists: (409, "exists"),
     SessionBusy: (409, "busy"),
     Conflict: (409, "conflict"),
+    TooMany: (429, "too_many"),
 }
 _DETAILS: dict[type, tuple[str, ...]] = {SessionBusy: ("run_id",), Conflict: ("expected", "actual")}
 # The servers are at fault. The cause names addresses and paths, so only the log gets it.
@@ -48,7 +50,8 @@ _OUTAGES: dict[type, tuple[str, str]] = {
     BusFull: ("full", "The log is full until its backlog has drained. Try again."),
 }
 _OTHER_OUTAGE = ("unavailable", "The log's servers cannot do this now. Try again.")
-_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+_RETRY_SOON = {"retry-after": "1"}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: _RETRY_SOON, 503: _RETRY_SOON}
 
 
 class Error(msgspec.Struct):

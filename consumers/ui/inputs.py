@@ -17,6 +17,7 @@ from ...schema.documents import read_documents
 from ...schema.key import check_id
 from ...schema.record import Cursor
 from .access import URL_CREDENTIALS
+from .allowances import Upload
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 MAX_TOKEN_BODY_BYTES = 8 * 1024 * 1024
@@ -105,12 +106,15 @@ def cursor(text: str) -> str:
     return Cursor.parse(text).text
 
 
-async def read_body(request: Request, parse: Callable[[BinaryIO], T], limit: int) -> T:
+async def read_body(
+    request: Request, parse: Callable[[BinaryIO], T], limit: int, upload: Upload
+) -> T:
     """Parse the body. A large one is parsed in a thread, so that streams keep flowing."""
     _check_body_size(int(request.headers.get("content-length", 0)), limit)
     body, size = BytesIO(), 0
     async for piece in request.stream():
         _check_body_size(size := size + len(piece), limit)
+        upload.grow_to(size)
         body.write(piece)
     body.seek(0)
     if size < _PARSE_IN_THREAD_BYTES:

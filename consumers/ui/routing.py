@@ -40,6 +40,7 @@ class Route:
     body: Any
     answer: Any
     status: int
+    endless: bool
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -57,15 +58,18 @@ class Routes(list[Route]):
         body: Any = None,
         answer: Any = None,
         status: int = 200,
+        endless: bool = False,
     ) -> Callable[[H], H]:
         """Declare a route. The handler's docstring describes it.
 
         `query` describes each parameter; any other is refused. `body` and `answer` are types that
-        msgspec can describe, or a media type such as `"text/event-stream"`.
+        msgspec can describe, or a media type such as `"text/event-stream"`. An `endless` answer
+        counts among its caller's streams, and any other among its requests.
         """
 
         def declare(handler: H) -> H:
-            self.append(Route(method, path, handler, needs, query or {}, body, answer, status))
+            route = Route(method, path, handler, needs, query or {}, body, answer, status, endless)
+            self.append(route)
             return handler
 
         return declare

@@ -19,6 +19,7 @@ routes = Routes()
     needs="read",
     query={"after": "The cursor to resume after. The header `Last-Event-ID` outranks it."},
     answer=EVENT_STREAM,
+    endless=True,
 )
 async def stream_session(call: Call) -> Response:
     """Follow a session, from its start or a cursor. Each event's data is a `Frame`."""

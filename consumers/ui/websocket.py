@@ -35,7 +35,7 @@ class Command(msgspec.Struct, forbid_unknown_fields=True):
     after: str | None = None
 
 
-@routes.add("WEBSOCKET", "/v1/socket", needs="caller", status=101)
+@routes.add("WEBSOCKET", "/v1/socket", needs="caller", status=101, endless=True)
 async def open_socket(call: Connected[WebSocket]) -> ASGIApp:
     """Follow many sessions on one WebSocket.
 
@@ -49,7 +49,7 @@ class _Socket:
     def __init__(self, call: Connected[WebSocket]) -> None:
         self._call = call
         self._subscriptions: dict[SessionKey, anyio.CancelScope] = {}
-        self._pages = asyncio.Semaphore(MAX_CATCHING_UP)
+        self._pages = call.allowance.pages or asyncio.Semaphore(MAX_CATCHING_UP)
         self._sending = asyncio.Lock()
 
     async def __call__(self, _: Scope, receive: Receive, send: Send) -> None:
@@ -88,6 +88,12 @@ class _Socket:
 
     async def _follow(
         self, key: SessionKey, after: str | None, *, task_status: TaskStatus[None]
+    ) -> None:
+        with self._call.allowance.streams:
+            await self._send_feed(key, after, task_status)
+
+    async def _send_feed(
+        self, key: SessionKey, after: str | None, task_status: TaskStatus[None]
     ) -> None:
         async with self._call.follow(key, after=after, pages=self._pages) as feed:
             await self._say({"kind": "subscribed", "key": key})
