@@ -1,4 +1,4 @@
-"""What a browser is never sent: the model's request, credentials and `app:` state."""
+"""What a browser is never sent: the model's request, credentials, `app:` state, errors' text."""
 
 from typing import Any
 
@@ -32,6 +32,7 @@ _SIGNS = [
         *_CREDENTIAL_TYPES,
         _CREDENTIAL_TOOL,
         '"app:',
+        '"error_message":',
         '"worker":',
         '"trace":',
     )
@@ -65,6 +66,8 @@ def _cleaned(value: Any, name: str = "") -> Any:
         return value
     if value.get("name") == _CREDENTIAL_TOOL:
         return {key: value[key] for key in ("name", "call_id") if key in value}
+    if _is_run(value) and value["status"] == "failed" and "error" in value:
+        value["error"] = str(value["error"]).partition(": ")[0]  # The exception's type.
     return {key: _cleaned(item, key) for key, item in value.items() if _shown(key, value, name)}
 
 
@@ -73,6 +76,12 @@ def _shown(key: str, holder: dict[str, Any], holder_name: str) -> bool:
         key.endswith(_HIDDEN_ENDINGS)
         or (holder_name in _STATES and scope_of(key) == "app")
         or (key in _CREDENTIAL_SECRETS and any(each in holder for each in _CREDENTIAL_TYPES))
+        # An exception may quote a secret, and google-adk's events for them look like any other's.
+        or (key == "error_message" and "error_code" in holder and "author" in holder)
         # A run names its worker's host, and the trace of the server that submitted it.
-        or (key in ("worker", "trace") and "invocation_id" in holder and "status" in holder)
+        or (key in ("worker", "trace") and _is_run(holder))
     )
+
+
+def _is_run(value: dict[str, Any]) -> bool:
+    return "invocation_id" in value and "status" in value

@@ -316,3 +316,19 @@ async def test_a_record_is_redacted_once_and_an_ordinary_one_is_not_decoded(log,
     monkeypatch.delattr(redaction, "_cleaned")
     assert redaction.redacted(secret) is first is not secret
     assert redaction.redacted(plain) is plain
+
+
+async def test_a_token_is_told_an_exception_s_type_and_not_its_message(
+    gateway, deployment, log, key, tmp_path
+):
+    own_words = {"error_code": 404, "error_message": "No such city."}
+    await log.append_many(key, [call("look", "c1"), result("look", "c1", response=own_words)])
+    async with Scripted(tmp_path).working(deployment):
+        failing = Event.message("user", "fail hunter2")
+        await log.wait(key, (await log.submit(key, failing, run_id="r1")).id)
+    for rest in ("", "/events", "/runs/r1", "/ag-ui", "/ai-sdk/s1/stream"):
+        for credential in (API_KEY, token_for(key)):
+            shown = (await gateway.get(path_of(key, rest), headers=bearer(credential))).text
+            assert "ValueError" in shown
+            assert ("hunter2" in shown.replace(failing.text, "")) == (credential == API_KEY)
+            assert "No such city." in shown or rest not in ("", "/events")

@@ -41,7 +41,7 @@ async def assert_shown_live_and_reloaded(recordings, deployment, log, open_page)
             session = await log.get(key)
             events = [each.whole_event() for each in session.records]
             spoken = [each for each in events if each.author != "user"]
-            errors = {each.error_message or each.error_code for each in events}
+            errors = {each.error_code or each.error_message for each in events}
             state = {key: value for key, value in session.state.items() if "app:" not in key}
             calls = [
                 call.name

@@ -127,7 +127,7 @@ async def test_a_failure_that_was_missed_arrives_on_resuming(agent, page, log):
     await log.wait(KEY, "m1")
     await page.do("configure", {})
     await page.do("resume")
-    assert (page.text, page.error) == ("Half", "ValueError: broken")
+    assert (page.text, page.error) == ("Half", "ValueError")
 
 
 async def test_a_stream_that_ends_with_its_token_says_so(agent, page, open_page):

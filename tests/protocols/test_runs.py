@@ -30,7 +30,8 @@ async def test_text_tools_progress_and_state_arrive(agent, page, log):
     assert (await log.run(KEY, "m1")).status == "done"
 
 
-async def test_chunks_a_call_odd_keys_two_authors_and_an_error(deployment, page):
+async def test_chunks_a_call_odd_keys_two_authors_and_an_error(deployment, open_page):
+    page = await open_page(token=API_KEY)
     look = Part(function_call=ToolCall(name="look", args={"at": 1}, call_id="c1"))
     async with playing(
         deployment,
@@ -134,7 +135,7 @@ async def test_an_error_that_the_agent_gets_over_does_not_end_the_run(deployment
 
 async def test_a_failed_run_keeps_its_text_and_ends_in_one_error(agent, page):
     await page.say("say Half of; fail no more")
-    assert (page.text, page.error) == ("Half of", "ValueError: no more")
+    assert (page.text, page.error) == ("Half of", "ValueError")
     assert page.endings == page.frames[-1:]
 
 
