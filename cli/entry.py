@@ -8,7 +8,8 @@ import sys
 
 
 def main() -> None:
-    # A batch holds thousands of objects and no cycle, so the default of 700 only wastes time.
+    # A batch of records or frames holds thousands of objects and no cycle, so the default of 700
+    # only wastes time, and the full passes that it leads to stall every stream.
     gc.set_threshold(20_000)
     _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):

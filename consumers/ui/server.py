@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import socket
 import sys
 from collections.abc import Iterable
@@ -24,7 +23,6 @@ _GRACE_SECONDS = 2.0
 # Longer than proxies keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
 _MOST_OPEN_FILES_ON_MACOS = 10_240
-_NEW_OBJECTS_A_COLLECTION = 20_000
 
 
 async def serve_gateway(
@@ -42,7 +40,6 @@ async def serve_gateway(
     """
     app = create_app(log, api_key=api_key, origins=origins)
     _raise_open_file_limit()
-    _collect_garbage_less_often()
     with _listen(host, port) as listener:
         server = _Server(app)
         try:
@@ -138,13 +135,3 @@ def _raise_open_file_limit() -> None:
         if 0 <= soft < wanted:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _collect_garbage_less_often() -> None:
-    """By default each burst of frames sets off the collector, whose full pass stalls every stream.
-
-    Frames are freed without it.
-    """
-    young, *older = gc.get_threshold()
-    if young:
-        gc.set_threshold(max(young, _NEW_OBJECTS_A_COLLECTION), *older)
