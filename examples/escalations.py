@@ -17,12 +17,19 @@ PERSON = "support"
 """The author of a person's answer."""
 
 
+def digest(ids: list[str]) -> str:
+    return sha256(json.dumps(ids).encode()).hexdigest()
+
+
 def file(record: Record) -> None:
     """A session has one note, which its records replace or remove in order: repeats do no harm."""
     ids = [record.key.app, record.key.user, record.key.session]
-    note = INBOX / f"{sha256(json.dumps(ids).encode()).hexdigest()}.json"
+    note = INBOX / f"{digest(ids[:2])}-{digest(ids)}.json"
     event = record.whole_event()
-    if event and event.actions.escalate:
+    if record.kind == "erased":
+        for each in INBOX.glob(f"{digest(ids[:2])}-*"):
+            each.unlink()
+    elif event and event.actions.escalate:
         INBOX.mkdir(exist_ok=True)
         draft = note.with_suffix(".draft")
         draft.write_text(json.dumps([str(record.timestamp), ids, event.text]))

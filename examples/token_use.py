@@ -31,10 +31,15 @@ def tokens_of(record: Record) -> int:
 
 
 def store(records: list[Record]) -> None:
-    rows = [(r.id, r.key.app, r.key.user, r.timestamp.text[:10], tokens_of(r)) for r in records]
     with closing(open_database()) as database, database:
-        # A record can come twice. Adding to a total would count it twice; its id lets it in once.
-        database.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", rows)
+        for record in records:
+            owner = (record.key.app, record.key.user)
+            if record.kind == "erased":
+                database.execute("DELETE FROM calls WHERE app = ? AND user = ?", owner)
+            else:
+                # A record can come twice. A total would count it twice; its id lets it in once.
+                row = (record.id, *owner, record.timestamp.text[:10], tokens_of(record))
+                database.execute("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
 
 
 @consumer("token-use", start="first", where=tokens_of, batch=500, concurrency=1)
