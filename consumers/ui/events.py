@@ -15,13 +15,13 @@ from ...schema import (
     Part,
     Run,
     SessionKey,
-    decode_event,
 )
-from ...schema.codec import encode
+from ...schema.dialects import read_event
 from ...schema.documents import read_documents
 from ...schema.draft import MAX_APPEND_EVENTS, draft_event
 from ...schema.record import Cursor, Kind, RawRecord
 from ...sessions import Log
+from ...sessions.loading import read_records
 from .call import Call
 from .inputs import PAGE_SIZE, count
 from .responses import PageItem, json_response, page_response
@@ -129,8 +129,9 @@ async def list_events(call: Call) -> Response:
 async def _frames(
     log: Log, key: SessionKey, first_seq: int, limit: int
 ) -> AsyncGenerator[PageItem]:
-    async for record in log.records(key, first_seq=first_seq, limit=limit):
-        yield RawRecord(encode(record)).frame, record.cursor
+    reader = (await log.connections.client()).reader
+    async for record in read_records(reader, key, first_seq, limit, RawRecord):
+        yield record.frame, record.place.text
 
 
 async def _frames_after(
@@ -138,7 +139,8 @@ async def _frames_after(
 ) -> AsyncGenerator[PageItem]:
     """Reads the cursor's own record first, so that pages never mix two sessions of one id."""
     async with aclosing(_frames(log, key, after.seq, limit + 1)) as frames:
-        _, found = await anext(frames, (b"", ""))
+        # A tuple as the default of `anext` raises SystemError on Python 3.11.
+        _, found = await anext(frames, None) or (b"", "")
         if found != after.text:
             seq = (await log.get(key, num_recent_events=0)).seq
             raise Conflict(after.seq, seq, "the cursor's record is not in this session")
@@ -151,8 +153,7 @@ def _parse_events(body: BinaryIO) -> list[tuple[_Place, Event]]:
     for place, value in _values(body):
         if len(placed) == MAX_APPEND_EVENTS:
             raise LimitExceeded(f"A body may hold at most {MAX_APPEND_EVENTS:,} events. Split it.")
-        # As JSON again: given a str, `decode_event` would parse the text inside it.
-        placed.append((place, place.run(decode_event, encode(value))))
+        placed.append((place, place.run(read_event, value)))
     if not placed:
         raise InvalidInput("The body holds no event. Send one, an array of them, or JSONL.")
     return placed

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from ...schema import Event, Run, decode_event
-from ...schema.codec import encode
+from ...schema import Event, Run
+from ...schema.dialects import read_event
 from ...schema.run import IfBusy
 from .call import Call
 from .inputs import parse_named
@@ -60,4 +60,4 @@ async def cancel_run(call: Call) -> Response:
 def _event(message: dict[str, Any]) -> Event:
     if "parts" in message:
         message = {"author": "user", "content": {"role": "user", **message}}
-    return decode_event(encode(message))
+    return read_event(message)

@@ -156,6 +156,7 @@ async def test_a_made_up_cursor_is_never_a_server_error(gateway, key):
         ".".join([big] * 4),
         f"{incarnation}.{seq}.{big}.{epoch}",
         f"{incarnation}.{seq}.0.{epoch}",
+        f"{incarnation}.7.{position}.{epoch}",
         f"{incarnation}.{seq}.{position}.{big}",
     ]:
         page = await gateway.get(path_of(key, "/events"), params={"after": cursor})
