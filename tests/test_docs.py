@@ -16,6 +16,7 @@ import pytest
 import typer
 from google.adk.apps import App
 from google.adk.runners import Runner
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 
 from support import adk
 from support.commands import Shell
@@ -70,6 +71,17 @@ async def test_the_readme_s_lines_put_google_adk_on_the_log(shell, log):
 
 async def test_the_page_on_events_holds_its_own_assertions():
     assert (await run(snippets("docs/events.md", "python")[0]))["hello"].text == "Hi"
+
+
+async def test_the_page_on_importing_brings_in_a_file_and_a_store(shell, log, monkeypatch):
+    monkeypatch.chdir(shell.folder)
+    Path("session.json").write_text('[{"author": "user"}]')
+    Path("my_agent/.adk").mkdir(parents=True)
+    store = SqliteSessionService("my_agent/.adk/session.db")
+    await store.create_session(app_name="shop", user_id="bo", session_id="stored")
+    await run(snippets("docs/import-export.md", "python")[0])
+    assert {each.key.session for each in await log.list()} == {"session", "stored", "s1"}
+    assert '"e1"' in Path("s1.json").read_text()
 
 
 async def test_the_page_on_workers_gets_a_run_done(shell, log):
