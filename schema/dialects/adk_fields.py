@@ -15,6 +15,7 @@ from .values import (
     number,
     read_list,
     url_safe_base64,
+    whole_number,
     wrong,
 )
 
@@ -52,6 +53,8 @@ def conform(shape: Any, value: Any, unknown: list[str] | None = None) -> Any:
         return value
     if shape is float:
         return number(value)
+    if shape is int:
+        return whole_number(value)
     if shape is bytes:
         return url_safe_base64(binary(value))
     if isinstance(shape, type):

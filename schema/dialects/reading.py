@@ -24,6 +24,8 @@ from . import adk_fields as adk
 from .objects import Field, ObjectReader
 from .values import Read, binary, camel_case, map_of, number, one_of, route, time, tuple_of
 
+TOKEN_COUNTS = tuple(name for name in Usage.__struct_fields__ if name.endswith("_count"))
+
 _ADK_NAMES = {
     "signature": "thought_signature",
     "call_id": "id",
@@ -119,7 +121,7 @@ def _actions_reader(is_adk: bool, content: Read) -> ObjectReader:
 def _event_reader(is_adk: bool) -> ObjectReader:
     reader = partial(_object_reader, is_adk)
     content = _content_reader(is_adk)
-    counts = {name: int for name in Usage.__struct_fields__ if name.endswith("_count")}
+    counts = dict.fromkeys(TOKEN_COUNTS, int)
     return reader(
         Event,
         adk.EVENT,

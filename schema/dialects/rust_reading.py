@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..content import Content, FileData, InlineData, Part, Resource, ToolCall, ToolResult
 from ..event import Compaction, Event, EventActions, ToolConfirmation, Usage
 from .objects import Field, ObjectReader, plain_fields
+from .reading import TOKEN_COUNTS
 from .values import Json, binary, map_of, number, one_of, time, tuple_of, wrong
 
 FINISH_REASONS = {
@@ -16,7 +17,6 @@ FINISH_REASONS = {
     "Recitation": "RECITATION",
     "Other": "OTHER",
 }
-TOKEN_COUNTS = tuple(name for name in Usage.__struct_fields__ if name.endswith("_count"))
 
 
 def _call_part(signature: str | None = None, **call: Any) -> Part:

@@ -8,7 +8,8 @@ from ..codec import encode
 from ..content import Content, Part, Resource
 from ..event import Event, EventActions, Route, Usage
 from ..timestamp import Timestamp
-from .rust_reading import FINISH_REASONS, TOKEN_COUNTS
+from .reading import TOKEN_COUNTS
+from .rust_reading import FINISH_REASONS
 from .values import Json, present
 
 _FINISH_REASONS = {ours: theirs for theirs, ours in FINISH_REASONS.items()}

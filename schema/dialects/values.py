@@ -1,5 +1,6 @@
 """Readers of single JSON values. Each returns what it read, or raises `Mismatch`."""
 
+import base64
 import binascii
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +22,6 @@ _NOUNS: dict[type, str] = {
     list: "a list",
 }
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 class Mismatch(Exception):
@@ -54,6 +54,8 @@ def reader_of(kind: type | Read) -> Read:
     """A reader as it is, or the one that accepts exactly a JSON type. `object` accepts all."""
     if not isinstance(kind, type):
         return kind
+    if kind is int:
+        return whole_number
 
     def read(value: object) -> object:
         if type(value) is not kind and kind is not object:
@@ -106,6 +108,13 @@ def one_of(*choices: str) -> Read:
     return read
 
 
+def whole_number(value: Any) -> int:
+    """Also 162.0, as which protobuf's JSON and data frames write 162."""
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return int(value)
+    raise wrong(int, value)
+
+
 def number(value: Any) -> float:
     if type(value) in (int, float):
         with suppress(OverflowError):
@@ -141,7 +150,7 @@ def binary(value: Any) -> bytes:
 
 
 def url_safe_base64(data: bytes) -> str:
-    return binascii.b2a_base64(data, newline=False).translate(_TO_URL_SAFE).decode()
+    return base64.urlsafe_b64encode(data).decode()
 
 
 def present(**values: object) -> Json:

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 
 from support.adk_values import FREE_JSON, filled
 from support.strategies import events, seeded
-from turnlog.schema import Content, Event, Part, ToolCall, adk_event, decode_event, encode_event
+from turnlog.schema import (
+    Content,
+    Event,
+    InvalidInput,
+    Part,
+    ToolCall,
+    adk_event,
+    decode_event,
+    encode_event,
+)
 
 REMAINDER = "turnlog.remainder"
 
@@ -210,3 +219,13 @@ def test_a_shorthand_displaces_nothing():
     event = decode_event(data)
     assert (event.text, event.extra) == ("Hi", {"message": "Bye"})
     assert event.actions.state_delta == {"a": 1, "b": 2}
+
+
+def test_a_whole_number_may_have_a_point():
+    def counted(count):
+        usage = {"totalTokenCount": count, "promptTokensDetails": [{"tokenCount": count}]}
+        return encode_event(decode_event({"usageMetadata": usage}))
+
+    assert counted(162.0) == counted(162)
+    with pytest.raises(InvalidInput, match="whole number"):
+        counted(162.5)
