@@ -195,9 +195,10 @@ class Load:
             each.draft if each.is_unique else _never_a_repeat(each.draft) for each in batch[1:]
         )
         correction = await self._correction(drafts) if is_last else {}
-        if correction:
+        removed = self._recording.removed_keys if is_last and batch else []
+        if correction or removed:
             timestamp = batch[-1].draft.timestamp if batch else self._updated
-            drafts.append(draft_correction(correction, timestamp))
+            drafts.append(draft_correction(correction, timestamp, removed=removed))
         if not drafts:
             return
         guard = None if is_new else Guard(seq=self._seq, incarnation=self._incarnation)
@@ -257,9 +258,13 @@ def _never_a_repeat(draft: Draft) -> Draft:
 
 
 def draft_correction(
-    delta: dict[str, Any], timestamp: Timestamp | None, *, prefix: str = CORRECTION_PREFIX
+    delta: dict[str, Any],
+    timestamp: Timestamp | None,
+    *,
+    removed: Iterable[str] = (),
+    prefix: str = CORRECTION_PREFIX,
 ) -> Draft:
-    actions = EventActions(state_delta=delta)
+    actions = EventActions(state_delta=delta, removed_keys=tuple(removed))
     return draft_event(
         Event(id=prefix + new_id(), timestamp=timestamp, author="system", actions=actions)
     )

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...schema import Event, LimitExceeded, Timestamp, earlier_parts
 from ...schema.codec import MAX_EVENT_BYTES, encode, stored_decoder
 from ...schema.draft import REPEAT_WINDOW, Draft, draft_creation, draft_event
-from ...schema.state import apply_writes
+from ...schema.state import apply_writes, scope_of
 
 BATCH_EVENTS = 1000
 BATCH_BYTES = 4 * 1024 * 1024
@@ -54,6 +54,7 @@ class Recording:
         self.repeats = 0
         self._first_state: dict[str, Any] | None = None
         self._final_state: dict[str, Any] | None = None
+        self._is_current = False
         self._deltas: dict[str, Any] = {}
         self._recent: OrderedDict[str, None] = OrderedDict()
         self._latest: Timestamp | None = None
@@ -70,8 +71,12 @@ class Recording:
         """Give the state that the session was created with."""
         self._first_state = draft_creation(state).state
 
-    def ends_with(self, state: dict[str, Any]) -> None:
-        """Give the state that the session had after its last event."""
+    def ends_with(self, state: dict[str, Any], *, is_current: bool = False) -> None:
+        """Give the state that the session had after its last event.
+
+        An export's may be out of date. If it `is_current`, the session keys that it lacks are gone.
+        """
+        self._is_current = is_current
         self._final_state = draft_creation(state).state
 
     def add(self, event: Event) -> None:
@@ -117,6 +122,11 @@ class Recording:
     def unlisted_keys(self) -> list[str]:
         """The keys that events set and the final state lacks."""
         return sorted(self._deltas.keys() - self.final_state.keys())
+
+    @property
+    def removed_keys(self) -> list[str]:
+        """Those of `unlisted_keys` that the session must not end with."""
+        return [k for k in self.unlisted_keys if self._is_current and scope_of(k) == "session"]
 
     def batches(self) -> Iterator[list[Entry]]:
         """The events from the first on, as many at a time as make a good append."""

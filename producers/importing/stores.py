@@ -15,7 +15,7 @@ import msgspec
 
 from ...schema import Conflict, InvalidInput, SessionKey, SessionNotFound, TurnlogError
 from ...schema.key import check_id
-from ...schema.state import Scope, scope_of
+from ...schema.state import Scope
 from ...schema.urls import without_secrets
 from ...sessions import Log
 from .loading import DifferentRecording, Load
@@ -167,17 +167,11 @@ class _Run:
         with Recording() as recording:
             if (state := await self._read(record)) is None:
                 return  # It was deleted since it was listed.
-            # Nothing deletes a key, so null is the nearest to one that the store has dropped.
-            dropped = [
-                k for k in recording.final_state if k not in state and scope_of(k) == "session"
-            ]
-            recording.ends_with(dict.fromkeys(dropped) | state)
+            recording.ends_with(state, is_current=True)
             try:
                 load = await self._load(key, recording)
             except DifferentRecording:
                 load = await self._load_latecomers(key, recording)
-        if dropped and load.added:
-            self._warn(f"{key}: Set by events but not in the store, so null: {', '.join(dropped)}.")
         self._result.sessions += 1
         self._result.created += load.created
         self._result.added += load.added
@@ -198,7 +192,7 @@ class _Run:
         seqs = {each.event.id: each.seq async for each in self._log.records(key) if each.event}
         events = [entry.event for batch in recording.batches() for entry in batch]
         with Recording() as reordered:
-            reordered.ends_with(recording.final_state)
+            reordered.ends_with(recording.final_state, is_current=True)
             for event in sorted(events, key=lambda event: seqs.get(event.id, float("inf"))):
                 reordered.add(event)
             try:

@@ -186,7 +186,10 @@ async def test_values_that_the_store_has_dropped_do_not_come_back(log, store):
     store.sql("DELETE FROM user_states")
     store.sql("UPDATE sessions SET state = '{}'")
     await store.into(log)
-    assert (await log.get(KEY)).state == {"user:admin": None, "card": None}
+    session = await log.get(KEY)
+    assert session.state == {"user:admin": None}
+    await store.into(log)
+    assert (await log.get(KEY)).seq == session.seq
 
 
 async def test_a_session_that_went_on_in_both_places_is_left_alone(log, store):
