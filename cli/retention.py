@@ -29,7 +29,7 @@ _Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 @command
 async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> None:
     """Remove a user's sessions and state from Redis, history and the audit, for good."""
-    from ..consumers import retention
+    from .. import consumers
 
     check_id("app", app)
     check_id("user", user)
@@ -38,7 +38,7 @@ async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> No
             sessions = counted(len(await log.list(app, user, with_state=False)), "session")
             await _confirm(f"This erases {app}/{user}, with {sessions}, and cannot be undone.")
         with progress_bar("Erasing") as progress:
-            result = await retention.erase(log, app, user, on_progress=progress)
+            result = await consumers.erase(log, app, user, on_progress=progress)
     erasure = result.erasure
     if options.json:
         print_json({**_public(erasure), "pending": result.pending})
@@ -54,6 +54,8 @@ async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> No
     print(f"The erasure is on record as {erasure.id}.")
     for sink in result.pending:
         print(f"The sink `{sink}` has yet to do its part, and does it when it next runs.")
+    for name in erasure.untold:
+        print(f"The consumer `{name}` has yet to be told. The user's ids are kept until it is.")
     for remainder in erasure.remains:
         print(one_line(f"Left to you: {remainder}"))
 
@@ -66,15 +68,16 @@ async def erasures(
     user: OnlyUser = None,
 ) -> None:
     """List the erasures on record. They do not name their users, but can be found by them."""
-    from ..consumers import retention
+    from .. import consumers
 
     async with options.connect() as log:
-        found = await retention.erasures(log, app, user)
+        found = await consumers.erasures(log, app, user)
     if options.json:
         print_json(list(map(_public, found)))
         return
     for each in found:
         stage = each.stage if each.audited else f"{each.stage}, not in the audit"
+        stage += f", not told to {', '.join(each.untold)}" if each.untold else ""
         print(one_line(f"{each.requested_at}  {each.id}  {each.app}  {_amount(each)}  {stage}"))
     if not found:
         note("No erasures.")
@@ -101,11 +104,11 @@ async def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
     """Delete the sessions that have been idle for a time and have no open run."""
-    from ..consumers import retention
+    from .. import consumers
 
     age, count = _parse_age(older_than), 0
     async with options.connect() as log:
-        async for pruned in retention.prune(log, age, app=app, user=user, dry_run=dry_run):
+        async for pruned in consumers.prune(log, age, app=app, user=user, dry_run=dry_run):
             count += 1
             if options.json:
                 print_json({"key": pruned.key, "last_active": pruned.last_active.text})

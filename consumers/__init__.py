@@ -3,10 +3,11 @@
 from .audit import consume_audit
 from .dead_letters import Parked, drop_dead_letters, list_parked, retry_dead_letters
 from .definition import Consumer, consumer
+from .erasure import ErasureResult, erase, erasures
 from .failures import TryLater
 from .handling import consume
 from .managing import move_consumer, remove_consumer
-from .retention import ErasureResult, Pruned, erase, erasures, prune
+from .pruning import Pruned, prune
 from .session import consume_sessions
 
 __all__ = [

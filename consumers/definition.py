@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, get_args
 
-from ..history.positions import SESSION_CONSUMER
+from ..history.positions import BUILT_IN
 from ..schema import InvalidInput, Record, Timestamp
 from ..schema.key import check_id
 from ..schema.record import Kind, RecordHeader
@@ -17,7 +17,6 @@ Handler = Callable[[Any], Awaitable[object]]
 Start = str | datetime | Timestamp | float
 """`"now"`, `"first"` or a time."""
 
-BUILT_IN = (SESSION_CONSUMER, "audit")
 STORED_KINDS = tuple(kind for kind in get_args(Kind) if kind not in ("chunk", "reset"))
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -38,6 +37,7 @@ class Consumer:
     apps: Collection[str] = ()
     users: Collection[str] = ()
     kinds: Collection[str] = ("event",)
+    """An `erased` record comes whatever this and `where` say, so that no copy is left behind."""
     where: Callable[[Record], object] | None = None
     batch: int | None = None
     """If set, the handler takes a list of up to this many records, of any sessions."""
@@ -68,7 +68,7 @@ class Consumer:
     def wants(self, record: Record | RecordHeader) -> bool:
         """Whether a record passes the filters that need no payload: all but `where`."""
         return (
-            record.kind in self.kinds
+            (record.kind in self.kinds or record.kind == "erased")
             and (not self.apps or record.key.app in self.apps)
             and (not self.users or record.key.user in self.users)
         )
@@ -78,7 +78,9 @@ class Consumer:
 
         This needs no server, moves no position and retries nothing: an error comes out as it is.
         """
-        wanted = [r for r in records if self.wants(r) and (not self.where or self.where(r))]
+        wanted = list(filter(self.wants, records))
+        if self.where:
+            wanted = [record for record in wanted if record.kind == "erased" or self.where(record)]
         for first in range(0, len(wanted), self.batch or 1):
             await self.handler(wanted[first : first + self.batch] if self.batch else wanted[first])
         return len(wanted)

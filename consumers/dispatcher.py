@@ -84,17 +84,27 @@ class Dispatcher:
         if lane is None:
             backlog = Backlog(session_id, partition, header.position, header.seq, waiting=0)
             lane = self.open(backlog, header.position - 1)
-        elif lane in self._closed and not lane.parked:
+        elif lane in self._closed and not (lane.parked or lane.held):
             self._closed.remove(lane)
             self._make_ready(lane)
         lane.add(record)
         self._changed.add(lane)
 
+    def hold(self, partition: int, position: int) -> None:
+        """Leave the session that begins here as a backlog, for history to say when it is due."""
+        lane = Lane(Backlog(row_id(partition, position), partition, position, 0, 1), position)
+        self.lanes[lane.session_id], lane.held = lane, True
+        self._close(lane)
+
     def changes(self) -> list[Backlog]:
         return [lane.backlog() for lane in self._changed]
 
-    def stored(self, backlogs: list[Backlog]) -> None:
-        """Forget the changes that history now has, and the lanes that they close."""
+    def stored(self, backlogs: list[Backlog]) -> bool:
+        """Forget the changes that history now has, and the lanes that they close.
+
+        Says whether that may have made a backlog due.
+        """
+        is_news = False
         for backlog in backlogs:
             lane = self.lanes[backlog.session_id]
             if lane.backlog() == backlog:
@@ -102,6 +112,8 @@ class Dispatcher:
                 if lane in self._closed:
                     self._closed.remove(lane)
                     del self.lanes[lane.session_id]
+                    is_news |= lane.was_backlog
+        return is_news
 
     async def stop(self) -> None:
         """Start no more calls, give those under way a grace, and cancel the rest."""

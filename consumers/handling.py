@@ -5,13 +5,14 @@ import math
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
 
 from ..history import backlogs, positions
 from ..history.backlogs import Backlog
-from ..history.database import Transaction, row_id
+from ..history.database import Transaction, partition_of_row, position_of, row_id
 from ..history.positions import Claim
 from ..history.purging import HOLD_DAYS, mark_seen
 from ..schema import LeaseLost, Unavailable
@@ -42,6 +43,13 @@ async def consume(
     client = await log.connections.client()
     await register(client, consumer)
     await _HandlerJob(client, consumer).loop.run(task_status=task_status)
+
+
+class _Next(NamedTuple):
+    records: dict[int, list[RawRecord]]
+    reached: dict[int, int]
+    backlogged: set[int]
+    successors: set[int]
 
 
 class _HandlerJob:
@@ -115,23 +123,28 @@ class _HandlerJob:
         """Deal the next records out to their lanes, and say whether there were any."""
         dispatcher = self._dispatcher
 
-        def read(tx: Transaction) -> tuple[dict[int, list[RawRecord]], dict[int, int], set[int]]:
+        def read(tx: Transaction) -> _Next:
             self._check_claims(tx)
             records, reached, _ = read_next(tx, self._claims)
             sessions = {row_id(p, r.header.incarnation) for p in records for r in records[p]}
             unopened = sessions.difference(dispatcher.lanes)
-            return records, reached, backlogs.find_backlogged(tx, self.name, unopened)
+            backlogged = backlogs.find_backlogged(tx, self.name, unopened)
+            new = (
+                s for s in unopened if position_of(s) > self._claims[partition_of_row(s)].position
+            )
+            return _Next(records, reached, backlogged, backlogs.find_successors(tx, new))
 
-        records, reached, backlogged = await self._history.read(read)
+        records, reached, backlogged, successors = await self._history.read(read)
         for partition, position in reached.items():
             if dispatcher.room <= 0:
                 break
             for record in records.get(partition, ()):
                 header = record.header
+                session_id = row_id(partition, header.incarnation)
+                if session_id in successors and header.kind == "created":
+                    dispatcher.hold(partition, header.position)
                 # A backlog is read from history when it is taken up, with all that came since.
-                if row_id(partition, header.incarnation) in backlogged:
-                    continue
-                if self._consumer.wants(header):
+                elif session_id not in backlogged and self._consumer.wants(header):
                     dispatcher.add(partition, record)
             # Those that moved go to the back of the line, so that each partition gets its turn.
             self._claims[partition] = Claim(self._claims.pop(partition).fence, position)
@@ -145,12 +158,15 @@ class _HandlerJob:
             raise LeaseLost(_SUPERSEDED)
 
     async def _take_up_backlogs(self) -> None:
-        """Open the backlogs that are due: another worker's, and parked ones to try again."""
+        """Open the backlogs that are due: another worker's, held ones, parked ones, notices."""
         dispatcher, now_us = self._dispatcher, time.time_ns() // 1000
 
         def read(tx: Transaction) -> list[Backlog]:
             self._check_claims(tx)
-            due = (backlogs.read_due(tx, self.name, p, now_us, MAX_LANES) for p in self._claims)
+            due = (
+                backlogs.read_due(tx, self.name, partition, claim.position, now_us, MAX_LANES)
+                for partition, claim in self._stored_claims.items()
+            )
             return [
                 each for some in due for each in some if each.session_id not in dispatcher.lanes
             ]
@@ -178,5 +194,5 @@ class _HandlerJob:
 
         if moved and await self._history.write(store, fenced=True) != moved:
             raise LeaseLost(_SUPERSEDED)
-        self._dispatcher.stored(changes)
+        self._more_due |= self._dispatcher.stored(changes)
         self._stored_claims, self._stored_at = claims, time.monotonic()

@@ -27,10 +27,14 @@ class Lane:
         self.records: deque[RawRecord] = deque()
         self.failures = backlog.failures
         """Of the next record."""
+        self.held = False
+        """Whether it only counts its records, since it may have to wait for another session."""
+        self.was_backlog = backlog.waiting > 0
         self._parking = (backlog.reason, backlog.found, backlog.due)
         self._waiting = backlog.waiting
         self._seq = backlog.seq
-        self._upto = upto
+        # A notice lies beyond every position that a consumer reaches.
+        self._upto = max(upto, position_of(self.session_id)) if self.was_backlog else upto
         self._read = backlog.position - 1
         """The session's records up to this position are handled or at hand."""
         self._bytes = 0

@@ -6,11 +6,11 @@ from ..bus.leases import read_workers
 from ..bus.log import read_end
 from ..history import positions
 from ..history.database import Transaction
-from ..history.positions import SESSION_CONSUMER
+from ..history.positions import BUILT_IN, SESSION_CONSUMER
 from ..schema import InvalidInput, Timestamp
 from ..sessions import Log
 from ..sessions.client import Client
-from .definition import BUILT_IN, Consumer, Start, read_start
+from .definition import Consumer, Start, read_start
 
 _CATCH_UP_SECONDS = 3.0
 

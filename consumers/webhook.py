@@ -128,9 +128,8 @@ class _Sender:
 
     async def send(self, record: Record) -> None:
         data = Raw(RawRecord(encode(record)).frame)
-        body = encode(
-            {"type": f"session.{record.kind}", "timestamp": record.appended_at, "data": data}
-        )
+        type_name = "user.erased" if record.kind == "erased" else f"session.{record.kind}"
+        body = encode({"type": type_name, "timestamp": record.appended_at, "data": data})
         headers = self._sign(record.id, body) | (current_trace() or {})
         request = self.http.build_request("POST", self._url, content=body, headers=headers)
         try:

@@ -46,11 +46,17 @@ def find_backlogged(transaction: Transaction, consumer: str, sessions: Iterable[
     return {session_id for (session_id,) in rows}
 
 
+def find_successors(transaction: Transaction, sessions: Iterable[int]) -> set[int]:
+    """Those that may have to wait for a deletion of their id, or for an erasure of their user."""
+    return {each for (each,) in transaction.run_rows("successors", [(s,) for s in sessions])}
+
+
 def read_due(
-    transaction: Transaction, consumer: str, partition: int, now_us: int, limit: int
+    transaction: Transaction, consumer: str, partition: int, reached: int, now_us: int, limit: int
 ) -> list[Backlog]:
+    """The backlogs whose turn it is, given the consumer's stored position."""
     where = {"consumer": consumer, "partition": partition, "now": now_us, "limit": limit}
-    return [Backlog(*row) for row in transaction.run("due_backlogs", **where)]
+    return [Backlog(*row) for row in transaction.run("due_backlogs", reached=reached, **where)]
 
 
 def read_totals(transaction: Transaction) -> dict[tuple[str, int], tuple[int, int]]:

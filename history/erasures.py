@@ -1,17 +1,20 @@
 """Erasures in history: their records, and the removal of a user's rows."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from ..schema import Timestamp
 from ..schema.erasure import Erasure, owner_of, subject_of
+from ..schema.record import RawRecord
 from .database import Transaction, row_id
-from .positions import read_ends
+from .notices import add_notice, read_audience, read_untold
 from .shared import forget_shared_writes
 
 # The first reason may quote the line that it was about.
 _ERASED_REASON = "An erasure has removed lines of this entry, and why it could not be read."
+
+_EMPTY_SESSION = ("erase_content", "delete_runs", "unpark_backlogs")
+_REMOVE_SESSION = ("erase_records", "delete_runs", "forget_backlogs", "purge_session")
 
 
 def request_erasure(transaction: Transaction, app: str, user: str, partition: int) -> Erasure:
@@ -32,26 +35,35 @@ def add_erasure(transaction: Transaction, erasure: Erasure, user: str) -> None:
 
 
 def read_erasure(transaction: Transaction, id: str) -> Erasure:
-    return _erasures(transaction.run("erasure", id=id))[0]
+    return _read(transaction, "erasure", id=id)[0]
 
 
 def read_erasures(transaction: Transaction) -> list[Erasure]:
-    return _erasures(transaction.run("erasures"))
+    return _read(transaction, "erasures")
 
 
 def read_unfinished(transaction: Transaction) -> list[Erasure]:
-    return _erasures(transaction.run("unfinished_erasures"))
+    return _read(transaction, "unfinished_erasures")
 
 
 def read_unaudited(transaction: Transaction) -> list[Erasure]:
     """The erasures that history has done and the audit has not."""
-    return _erasures(transaction.run("unaudited_erasures"))
+    return _read(transaction, "unaudited_erasures")
 
 
-def _erasures(rows: Iterable[Any]) -> list[Erasure]:
+def _read(transaction: Transaction, query: str, **where: str) -> list[Erasure]:
+    rows = list(transaction.run(query, **where))
+    untold = read_untold(transaction) if rows else {}
     return [
-        Erasure(*fields, audited=bool(audited), remains=tuple(remains.splitlines()))
-        for *fields, audited, remains in rows
+        Erasure(
+            *fields,
+            sessions=sessions,
+            events=events,
+            audited=bool(audited),
+            remains=tuple(remains.splitlines()),
+            untold=tuple(untold.get(notice, ())),
+        )
+        for *fields, notice, sessions, events, audited, remains in rows
     ]
 
 
@@ -72,7 +84,10 @@ def mark_audited(transaction: Transaction, erasure: Erasure) -> None:
 
 
 def remove_user(transaction: Transaction, erasure: Erasure) -> Erasure:
-    """Remove every row of the user, unless a session of theirs lives. Returns the erasure then."""
+    """Remove the user's rows, unless a session of theirs lives. Returns the erasure then.
+
+    Where there are consumers to tell, the records of the deletions stay until they are purged.
+    """
     erasure = read_erasure(transaction, erasure.id)
     partition, owner = erasure.partition, {"app": erasure.app, "user": erasure.user}
     bounds = {"first": row_id(partition, 0), "end": row_id(partition + 1, 0)}
@@ -80,17 +95,34 @@ def remove_user(transaction: Transaction, erasure: Erasure) -> Erasure:
     if erasure.stage != "requested" or not all(deleted for _, deleted in sessions):
         return erasure
     transaction.run("fence_partition", partition=partition)
+    audience = read_audience(transaction)
     for session_id, _ in sessions:
-        for query in ("erase_records", "delete_runs", "forget_backlogs", "purge_session"):
+        for query in _EMPTY_SESSION if audience else _REMOVE_SESSION:
             transaction.run(query, id=session_id)
     # The rows with no user are the app's.
     if erasure.user:
         transaction.run("erase_state", **owner)
         forget_shared_writes(transaction, **owner)
+        if audience:
+            add_notice(transaction, erasure, audience)
     _erase_dead_letters(transaction, erasure)
-    position = read_ends(transaction)[partition]
-    transaction.run("erasure_out_of_history", id=erasure.id, position=position)
+    transaction.run("erasure_out_of_history", id=erasure.id)
     return read_erasure(transaction, erasure.id)
+
+
+def without_erased(
+    transaction: Transaction, records: Mapping[int, list[RawRecord]]
+) -> dict[int, list[RawRecord]]:
+    """The records, less the deletions that are all an erasure has left of their sessions."""
+    deleted = {
+        record: row_id(partition, record.header.incarnation)
+        for partition, some in records.items()
+        for record in some
+        if record.header.kind == "deleted"
+    }
+    whole = set(transaction.run_rows("stored_records", [(each,) for each in deleted.values()]))
+    erased = {record for record, creation in deleted.items() if (creation,) not in whole}
+    return {p: [record for record in some if record not in erased] for p, some in records.items()}
 
 
 def _erase_dead_letters(transaction: Transaction, erasure: Erasure) -> None:

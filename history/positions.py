@@ -11,6 +11,11 @@ from .database import Transaction, row_id
 from .runs import read_open_runs
 
 SESSION_CONSUMER = "session"
+AUDIT_CONSUMER = "audit"
+BUILT_IN = (SESSION_CONSUMER, AUDIT_CONSUMER)
+
+LAST_POSITION = 2**47
+"""No partition gets this far. The positions above it are those of notices."""
 
 
 class Claim(NamedTuple):
@@ -55,10 +60,13 @@ def start_consumer(transaction: Transaction, consumer: str, starts: Mapping[int,
 
 
 def move_consumer(transaction: Transaction, consumer: str, starts: Mapping[int, int]) -> None:
-    """Fence a consumer's workers, and have it go on after these positions with nothing parked."""
+    """Fence a consumer's workers, and have it go on after these positions with nothing parked.
+
+    It is still told of erasures.
+    """
     claims = claim(transaction, consumer, starts)
     advance(transaction, consumer, {p: Claim(c.fence, starts[p]) for p, c in claims.items()})
-    transaction.run("clear_backlogs", consumer=consumer)
+    transaction.run("clear_backlogs_but_notices", consumer=consumer)
 
 
 def remove_consumer(transaction: Transaction, consumer: str) -> None:
@@ -76,7 +84,7 @@ def bind_receiver(transaction: Transaction, consumer: str, digest: str, *, anew:
 
 def header_after(transaction: Transaction, partition: int, position: int) -> RecordHeader | None:
     """The partition's first stored record after a position."""
-    bounds = {"after": row_id(partition, position), "upto": row_id(partition + 1, 0)}
+    bounds = {"after": row_id(partition, position), "upto": row_id(partition, LAST_POSITION)}
     rows = list(transaction.run("partition_records", limit=1, **bounds))
     return RawRecord(rows[0][0]).header if rows else None
 

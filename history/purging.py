@@ -1,7 +1,7 @@
 """Which deleted sessions' rows can go.
 
 They wait for the audit and for every consumer that runs, however long it is stuck. Only for a
-user's consumer that has stopped is there a limit.
+user's consumer that has stopped is there a limit, and even that one is told of every erasure.
 """
 
 import time
@@ -25,7 +25,7 @@ def mark_seen(transaction: Transaction, consumer: str) -> bool:
 
 def find_purgeable(transaction: Transaction, partitions: Iterable[int]) -> list[int]:
     """Some of the deleted sessions that wait for no consumer."""
-    found: set[int] = set()
+    found = {notice for (notice,) in transaction.run("taken_notices", limit=_SESSIONS_A_ROUND)}
     for each in partitions:
         found.update(session_id for session_id, _ in _passed(transaction, each, 0))
         if _overdue(transaction, each, 1):

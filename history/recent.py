@@ -2,6 +2,7 @@
 
 from ..schema import SessionKey
 from .database import Transaction, row_id
+from .positions import LAST_POSITION
 
 _RECORDS_A_PARTITION = 500
 
@@ -14,7 +15,7 @@ def read_recent_keys(transaction: Transaction, partitions: int, limit: int) -> l
         for row in transaction.run(
             "recent_sessions",
             first=row_id(partition, 0),
-            end=row_id(partition + 1, 0),
+            end=row_id(partition, LAST_POSITION),
             records=_RECORDS_A_PARTITION,
             limit=limit,
         )

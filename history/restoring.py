@@ -1,5 +1,6 @@
 """What a backup must learn from the history that it replaces."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..schema.erasure import Erasure
@@ -10,14 +11,22 @@ from .database import Transaction
 class Legacy(NamedTuple):
     """What must not go back in time with the records."""
 
-    epoch: int
-    fence: int
-    erasures: list[Erasure]
+    epoch: int = 0
+    fence: int = 0
+    erasures: Sequence[Erasure] = ()
+    untold: Sequence[tuple[str, str]] = ()
+    """The erased users of whom a consumer has yet to hear."""
 
 
 def read_legacy(transaction: Transaction) -> Legacy:
     [(epoch, fence)] = transaction.run("highest_counters")
-    return Legacy(epoch, fence, erasures.read_erasures(transaction))
+    untold = list(transaction.run("untold_users"))
+    return Legacy(epoch, fence, erasures.read_erasures(transaction), untold)
+
+
+def read_users(transaction: Transaction) -> list[tuple[str, str]]:
+    """Each app and user that has left anything."""
+    return list(transaction.run("users"))
 
 
 def inherit(transaction: Transaction, legacy: Legacy) -> None:
@@ -27,10 +36,11 @@ def inherit(transaction: Transaction, legacy: Legacy) -> None:
     transaction.run("lift_fences", fence=legacy.fence + 1)
     done = {each.id for each in erasures.read_erasures(transaction) if each.stage != "requested"}
     missed = [each for each in legacy.erasures if each.id not in done]
+    known = [*read_users(transaction), *legacy.untold] if missed else []
     for erasure in missed:
-        users = [user for (user,) in transaction.run("app_users", app=erasure.app)]
-        # With no such user in the backup, the erasure is only put on record.
-        user = next((user for user in users if erasure.is_of(erasure.app, user)), "")
+        users = (user for app, user in known if app == erasure.app)
+        # With no such user known, the erasure is only put on record.
+        user = next((user for user in users if erasure.is_of(erasure.app, user)), erasure.user)
         erasures.add_erasure(transaction, erasure, user)
         erasures.count_erased(transaction, erasure, erasure.sessions, erasure.events)
         transaction.run("mark_user_deleted", app=erasure.app, user=user)

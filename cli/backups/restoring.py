@@ -22,7 +22,7 @@ from ...consumers.audit.files import CHECKPOINT
 from ...consumers.audit.sink import note_restore
 from ...history.database import Database
 from ...history.migrations import migrate, open_database, read_deployment
-from ...history.restoring import Legacy, inherit, read_legacy
+from ...history.restoring import inherit
 from ...history.snapshots import copy_history, sqlite_file
 from ...schema import InvalidInput, TurnlogError, Unavailable
 from ...sessions import Log, Settings
@@ -30,6 +30,7 @@ from ...sessions.reporting import Progress
 from ..blocking import with_progress
 from ..embedded.folder import AlreadyRunning, claim_folder, prepare_folder, try_lock
 from ..embedded.server import redis_stopped
+from .legacy import legacy_of_audit, legacy_of_history
 from .manifest import AUDIT, AUDIT_KEY, HISTORY, Manifest, damaged, read_manifest, seal
 
 PATIENCE_SECONDS = 60
@@ -176,31 +177,23 @@ async def apply_restores(settings: Settings) -> None:
 
 async def _apply(settings: Settings, backup: Path) -> None:
     """Every step can be taken twice."""
-    target, deployment = history_to_replace(settings), read_manifest(backup).deployment
-    if legacy := await _read_legacy(target, deployment):
-        async with _opened(backup / HISTORY) as history:
-            await history.write(partial(inherit, legacy=legacy))
-            if legacy.erasures:
-                await history.scrub()
+    target, manifest = history_to_replace(settings), read_manifest(backup)
+    async with _opened(target) as history:
+        legacy = await legacy_of_history(history, manifest)
+    async with _opened(backup / HISTORY) as history:
+        legacy = legacy or await legacy_of_audit(settings, history, manifest)
+        await history.write(partial(inherit, legacy=legacy))
+        if legacy.erasures:
+            await history.scrub()
     _remove(settings.directory / _REDIS_DATA)
     sync(settings.directory / "redis")
     await with_progress("Restoring history", partial(copy_history, backup / HISTORY, target))
     await with_progress(
-        "Restoring the audit", partial(_restore_audit, settings, backup, deployment)
+        "Restoring the audit", partial(_restore_audit, settings, backup, manifest.deployment)
     )
     if (settings.audit / CHECKPOINT).exists():
         async with _opened(target) as history:
             await note_restore(history, settings)
-
-
-async def _read_legacy(path: Path, deployment: str) -> Legacy | None:
-    """None if the history is of another deployment, or too damaged to say."""
-    with suppress(TurnlogError):
-        async with _opened(path) as history:
-            found = await read_deployment(history)
-            if found and found.id == deployment:
-                return await history.read(read_legacy)
-    return None
 
 
 def _restore_audit(

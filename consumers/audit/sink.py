@@ -15,7 +15,7 @@ from anyio.abc import TaskStatus
 from ...history import erasures
 from ...history.database import Database
 from ...history.migrations import read_deployment
-from ...history.positions import read_ends, read_positions
+from ...history.positions import AUDIT_CONSUMER, read_ends, read_positions
 from ...schema import InvalidInput, LeaseLost, Unavailable
 from ...schema.record import RawRecord
 from ...sessions import Log, Settings
@@ -25,8 +25,6 @@ from .signatures import key_path
 from .writer import FILE_BYTES, Writer
 
 logger = logging.getLogger("turnlog")
-
-AUDIT_CONSUMER = "audit"
 
 _STANDBY_SECONDS = 0.2
 
@@ -136,7 +134,8 @@ class _AuditSink:
     ) -> None:
         # Asked after the records were read, so that none from after an erasure gets ahead of it.
         await self.idle()
-        await self._run(lambda: self._writer.write(records, reached))
+        kept = await self._history.read(partial(erasures.without_erased, records=records))
+        await self._run(lambda: self._writer.write(kept, reached))
 
     async def idle(self) -> None:
         if await self._history.read(erasures.read_unaudited):
@@ -158,8 +157,10 @@ class _AuditSink:
 
     async def _resume(self, stored: Mapping[int, int]) -> None:
         whole = await self._run(lambda: self._writer.resume(stored))
-        # Files that were put back from a copy may hold what has been erased since.
-        due = erasures.read_unaudited if whole else erasures.read_erasures
+        # Files that were put back from a copy may hold what has been erased since. And a new
+        # chain must tell of the old erasures, or a later loss would apply them to newer lines.
+        is_new = not any(self._writer.positions.values())
+        due = erasures.read_unaudited if whole and not is_new else erasures.read_erasures
         for erasure in await self._history.read(due):
             if erasure.stage != "requested":
                 await self._run(partial(self._writer.erase, erasure))

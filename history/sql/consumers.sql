@@ -36,6 +36,11 @@ WHERE (session_id, consumer || '') IN (SELECT column2, column1 FROM (VALUES $row
 -- name: clear_backlogs
 DELETE FROM turnlog_backlogs WHERE consumer = :consumer
 
+-- name: clear_backlogs_but_notices
+DELETE FROM turnlog_backlogs
+WHERE consumer = :consumer
+    AND session_id NOT IN (SELECT id FROM turnlog_sessions WHERE session = '')
+
 -- name: forget_backlogs
 DELETE FROM turnlog_backlogs WHERE session_id = :id
 
@@ -43,14 +48,40 @@ DELETE FROM turnlog_backlogs WHERE session_id = :id
 SELECT session_id FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_backlogs
 WHERE consumer = wanted.column1 AND session_id = wanted.column2
 
+-- name: successors
+-- The sessions that follow a deleted one of the same id, or a notice of the same user.
+SELECT later.id FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_sessions AS later
+WHERE later.id = wanted.column1 AND EXISTS (
+    SELECT 1 FROM turnlog_sessions AS earlier
+    WHERE earlier.app = later.app AND earlier.user_id = later.user_id AND earlier.deleted > 0
+        AND earlier.session IN ('', later.session) AND earlier.position < later.position
+)
+
 -- name: due_backlogs
-SELECT session_id, partition, position, seq, waiting, failures, reason, found, due
-FROM turnlog_backlogs WHERE consumer = :consumer AND partition = :partition AND due <= :now
+-- A successor waits for what it follows, and a notice for all that the user had before it.
+SELECT session_id, partition, own.position, own.seq, waiting, failures, reason, found, due
+FROM turnlog_backlogs AS own CROSS JOIN turnlog_sessions AS later
+WHERE consumer = :consumer AND partition = :partition AND due <= :now AND later.id = session_id
+    AND NOT EXISTS (
+        SELECT 1 FROM turnlog_sessions AS earlier CROSS JOIN turnlog_backlogs AS theirs
+        WHERE earlier.app = later.app AND earlier.user_id = later.user_id AND earlier.deleted > 0
+            AND earlier.session IN ('', later.session) AND earlier.position < later.position
+            AND theirs.session_id = earlier.id AND theirs.consumer = :consumer
+    )
+    AND (later.session <> '' OR later.position <= :reached AND NOT EXISTS (
+        SELECT 1 FROM turnlog_sessions AS earlier CROSS JOIN turnlog_backlogs AS theirs
+        WHERE earlier.app = later.app AND earlier.user_id = later.user_id AND earlier.deleted > 0
+            AND (earlier.position, earlier.id) < (later.position, later.id)
+            AND theirs.session_id = earlier.id AND theirs.consumer = :consumer
+    ))
 ORDER BY due LIMIT :limit
 
 -- name: backlog_totals
-SELECT consumer, partition, CAST(sum(waiting) AS BIGINT), min(position)
-FROM turnlog_backlogs WHERE reason = '' GROUP BY consumer, partition
+-- A notice's position is no place in the log, and must not hide the records that are unread.
+SELECT consumer, partition, CAST(sum(waiting) AS BIGINT),
+    min(CASE WHEN own.position > reached.position THEN reached.position + 1 ELSE own.position END)
+FROM turnlog_backlogs AS own JOIN turnlog_positions AS reached USING (consumer, partition)
+WHERE reason = '' GROUP BY consumer, partition
 
 -- name: parked_counts
 SELECT consumer, count(*) FROM turnlog_backlogs WHERE reason <> '' GROUP BY consumer

@@ -21,7 +21,7 @@ UPDATE turnlog_erasures SET sessions = sessions + :sessions, events = events + :
 WHERE id = :id
 
 -- name: erasure_out_of_history
-UPDATE turnlog_erasures SET stage = 'out of history', position = :position WHERE id = :id
+UPDATE turnlog_erasures SET stage = 'out of history' WHERE id = :id
 
 -- name: erasure_out_of_redis
 UPDATE turnlog_erasures SET stage = 'out of redis', user_id = ''
@@ -43,6 +43,17 @@ WHERE id > :first AND id < :end AND app = :app AND user_id = :user
 
 -- name: erase_records
 DELETE FROM turnlog_records WHERE session_id = :id
+
+-- name: erase_content
+DELETE FROM turnlog_records WHERE session_id = :id AND kind NOT IN ('deleted', 'erased')
+
+-- name: unpark_backlogs
+-- A reason may quote a record.
+UPDATE turnlog_backlogs SET waiting = 1, failures = 0, reason = '', found = '', due = 0
+WHERE session_id = :id
+
+-- name: stored_records
+SELECT id FROM (VALUES $rows) AS wanted CROSS JOIN turnlog_records WHERE id = wanted.column1
 
 -- name: erase_state
 DELETE FROM turnlog_state WHERE app = :app AND user_id = :user

@@ -9,9 +9,8 @@ UPDATE turnlog_partitions SET epoch = :epoch WHERE epoch < :epoch
 -- name: lift_fences
 UPDATE turnlog_positions SET fence = :fence WHERE fence < :fence
 
--- name: app_users
-SELECT user_id FROM turnlog_sessions WHERE app = :app
-UNION SELECT user_id FROM turnlog_shared_writes WHERE app = :app
+-- name: users
+SELECT app, user_id FROM turnlog_sessions UNION SELECT app, user_id FROM turnlog_shared_writes
 
 -- name: mark_user_deleted
 UPDATE turnlog_sessions SET deleted = id WHERE app = :app AND user_id = :user AND deleted = 0

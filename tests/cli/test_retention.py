@@ -11,17 +11,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import httpx
 import pytest
 
+from support.consumers import Spy
 from support.deployment import caught_up
 from support.events import ask, chunk, say, setting
 from support.leftovers import files_with
 from support.waiting import eventually
 from turnlog.cli.backups import restoring
 from turnlog.cli.backups.taking import take_backup
+from turnlog.consumers import Consumer, consume
 from turnlog.consumers.audit import latest_checkpoint, verify
-from turnlog.consumers.retention import erase, erasures
+from turnlog.consumers.erasure import erase, erasures
 from turnlog.schema import Conflict, InvalidInput, SessionKey
 from turnlog.sessions import Settings, connect
 
@@ -193,6 +196,34 @@ async def test_a_restore_asks_and_then_takes_a_running_deployment_back(shell, da
     assert files_with(data / "audit", "After the backup")
 
 
+async def test_a_restore_spares_the_audit_of_a_user_who_came_back_and_tells_consumers(shell, data):
+    async def run_consumer():
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(consume, log, Consumer("mine", spy))
+            await caught_up(log, "mine")
+            tasks.cancel_scope.cancel()
+
+    spy = Spy()
+    await start(shell)
+    async with connect(directory=data) as log:
+        await log.create(ANN, state={"n": MARK})
+        await run_consumer()
+        await take_backup(log.settings, shell.folder / "saved")
+        await log.create(BOB)
+        for key in (ANN, BOB):
+            await erase(log, key.app, key.user)
+        await log.create(ANN, state={"n": "came back"})
+        await caught_up(log, "audit")
+        await restoring.restore_backup(log.settings, shell.folder / "saved", replace=True)
+        await run_consumer()
+    assert files_with(data / "audit", "came back") and not files_with(data, MARK)
+    assert verify(data / "audit").ok
+    assert sorted((r.kind, r.key.user) for r in spy.records) == [
+        ("erased", "ann"),
+        ("erased", "bob"),
+    ]
+
+
 @pytest.fixture
 async def saved(shell, data):
     """A backup of one session, and a stopped deployment that has a second."""
@@ -225,6 +256,17 @@ async def test_up_finishes_a_restore_that_died_halfway_over_damaged_files(
     assert verify(data / "audit").ok
     assert (data / "audit/notes.txt").exists()
     assert [path.name for path in data.glob("restore.*")] == ["restore.lock"]
+
+
+async def test_the_audit_keeps_a_user_erased_when_the_history_is_lost(shell, data, saved):
+    up = await start(shell)
+    async with connect(directory=data) as log:
+        erased = (await erase(log, ANN.app, ANN.user)).erasure
+    await up.stop()
+    (data / "history.db").write_bytes(os.urandom(10_000))
+    await restoring.restore_backup(Settings(directory=data), saved, replace=True)
+    assert files_with(saved, '"ann"') and not files_with(data, '"ann"')
+    assert files_with(data, erased.id) == {"history.db", "audit/00000001.jsonl"}
 
 
 async def test_a_newer_backup_can_follow_an_older_one_and_the_audit_tells_both(shell, data, saved):

@@ -15,15 +15,23 @@ from support.servers import RedisServer
 from support.waiting import eventually
 from turnlog.bus.erasing import drop_user
 from turnlog.bus.keys import partition_keys, partition_of
-from turnlog.consumers import consume, consume_audit, consumer, erasing, list_parked, standing_in
+from turnlog.consumers import (
+    consume,
+    consume_audit,
+    consumer,
+    erasing,
+    list_parked,
+    remove_consumer,
+    standing_in,
+)
 from turnlog.consumers.audit import read_audit, verify
-from turnlog.consumers.retention import erase, erasures
+from turnlog.consumers.erasure import erase, erasures
 from turnlog.history import erasures as in_history
 from turnlog.schema import InvalidInput, SessionKey, SessionNotFound
 
 # It is in the user's id too, and in the ids of their sessions and runs.
 MARK = "x7secret"
-USER = f"ann-{MARK}"
+USER, SAID = f"ann-{MARK}", f"said-{MARK}"
 ANN, BOB = SessionKey("shop", USER, f"s-{MARK}"), SessionKey("shop", f"{USER[:-1]}", "s1")
 
 # No user's id or content has a way into these.
@@ -66,7 +74,7 @@ async def talk(log, key, word):
 
 
 async def talk_together(log):
-    await asyncio.gather(talk(log, ANN, MARK), talk(log, BOB, "bob"))
+    await asyncio.gather(talk(log, ANN, SAID), talk(log, BOB, "bob"))
     await log.append(BOB, setting({"app:last": "bob"}))
 
 
@@ -87,14 +95,14 @@ def add_unreadable_entry(deployment):
     deployment.redis.client.xadd(partition_keys(0).log, fields)
 
 
-def assert_gone(deployment):
+def assert_gone(deployment, text=MARK):
     """The files of replicas are their operator's to rewrite, and the erasure says so."""
     for node in getattr(deployment.redis, "nodes", [deployment.redis]):
         if node.client.info("replication")["role"] == "master":
             assert keys_with(node.client, MARK) == set()
             assert files_with(node.directory, MARK) == set()
-    assert tables_with(deployment, MARK) == set()
-    assert files_with(deployment.directory, MARK) == set()
+    assert tables_with(deployment, text) == set()
+    assert files_with(deployment.directory, text) == set()
 
 
 @pytest.mark.on(history=["sqlite", "postgres"], bus=["standalone", "sentinel", "cluster"])
@@ -118,7 +126,8 @@ async def test_no_table_key_or_file_keeps_the_user_and_others_are_whole(deployme
         remains = " ".join(result.erasure.remains)
         assert ("has replicas" in remains) == has_replicas
         assert len(result.erasure.remains) == has_replicas + bool(deployment.database)
-        assert_gone(deployment)
+        # Her ids wait for the consumer.
+        assert_gone(deployment, SAID)
         assert await all_of(log, BOB) == before
         [letter] = await log.dead_letters()
         assert BOB.user.encode() in letter.data
@@ -127,6 +136,8 @@ async def test_no_table_key_or_file_keeps_the_user_and_others_are_whole(deployme
         async with deployment.running(partial(consume, consumer=picky)):
             await caught_up(log, "picky")
         await caught_up(log, "audit")
+    await eventually(lambda: not tables_with(deployment, MARK))
+    assert files_with(folder, MARK) == set()
     report = verify(folder)
     assert (report.ok, report.erased + report.skipped) == (True, 9)
     assert (result.erasure.sessions, result.erasure.events) == (1, 2)
@@ -299,6 +310,24 @@ async def test_an_old_copy_of_the_audit_is_erased_again(deployment, log, folder,
     async with deployment.running(consume_audit):
         await eventually(lambda: not files_with(folder, MARK))
     assert [problem.cause for problem in verify(folder).problems] == ["lost"]
+
+
+async def test_a_loss_spares_a_user_who_came_back_even_in_a_new_audit(deployment, log, folder):
+    async def audit():
+        async with deployment.running(consume_audit):
+            await log.append(BOB, say("more"))
+            await caught_up(log, "audit")
+
+    await talk_together(log)
+    await erase(log, "shop", USER)
+    await audit()
+    await log.create(ANN, state={"n": "came back"})
+    shutil.rmtree(folder)
+    await remove_consumer(log, "audit")
+    await audit()
+    (folder / "checkpoint.json").unlink()
+    await audit()
+    assert files_with(folder, "came back")
 
 
 async def test_the_current_value_of_an_app_key_stays_without_its_writer(deployment, log):

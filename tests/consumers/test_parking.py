@@ -196,4 +196,4 @@ async def test_erasing_a_user_leaves_nothing_of_their_parked_record(log, deploym
         spy.before = None
         await retry_dead_letters(log, NAME)
         await caught_up(log, NAME)
-    assert spy.texts == ["poison"]
+    assert [record.event.text for record in spy.records if record.event] == ["poison"]

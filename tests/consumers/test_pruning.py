@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from support.events import chunk, say, setting
-from turnlog.consumers import retention
-from turnlog.consumers.retention import prune
+from turnlog.consumers import pruning
+from turnlog.consumers.pruning import prune
 from turnlog.schema import InvalidInput, SessionKey, Timestamp
 
 
@@ -20,11 +20,11 @@ def set_clock(monkeypatch):
     """Have a prune that begins later take this moment for its cutoff."""
 
     def set_clock():
-        async def cutoff(*_):
-            return now
+        async def read_time_us(*_, **__):
+            return now + 1
 
         now = time.time_ns() // 1000
-        monkeypatch.setattr(retention, "_cutoff_us", cutoff)
+        monkeypatch.setattr(pruning, "read_time_us", read_time_us)
 
     return set_clock
 
@@ -66,14 +66,14 @@ async def test_a_session_that_wakes_between_the_look_and_the_deletion_stays(log,
             await getattr(log, wake)(key("s"), say("Back"))
         return await end_session(*args)
 
-    end_session = retention.end_session
-    monkeypatch.setattr(retention, "end_session", wake_first)
+    end_session = pruning.end_session
+    monkeypatch.setattr(pruning, "end_session", wake_first)
     await log.create(key("s"))
     assert (await pruned(log), await names(log)) == ([], ["s"])
 
 
 async def test_it_pages_keeps_to_its_user_and_needs_no_consumer(bare_log, monkeypatch):
-    monkeypatch.setattr(retention, "_SESSIONS_A_PAGE", 2)
+    monkeypatch.setattr(pruning, "_SESSIONS_A_PAGE", 2)
     for name in "abcde":
         await bare_log.create(key(name))
     await bare_log.create(key("other", "bob"))

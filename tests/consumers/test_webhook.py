@@ -17,7 +17,7 @@ from support.consumers import NAME, Spy, fill, key_of, running
 from support.deployment import caught_up
 from support.events import say
 from support.waiting import eventually
-from turnlog.consumers import list_parked, retry_dead_letters
+from turnlog.consumers import erase, list_parked, retry_dead_letters
 from turnlog.consumers.webhook import consume_webhook
 from turnlog.schema import InvalidInput, decode_event
 
@@ -94,6 +94,14 @@ async def stall_of(log):
         return (await log.status()).stalls.get("webhook")
 
     return await eventually(stall)
+
+
+async def test_an_erasure_is_posted_by_default(log, deployment, receiver):
+    async with posting(deployment, receiver):
+        await erase(log, "shop", "ann")
+        await caught_up(log, "webhook")
+    [message] = [json.loads(body) for *_, body in receiver.requests]
+    assert (message["type"], message["data"]["key"]) == ("user.erased", ["shop", "ann", ""])
 
 
 async def test_each_record_is_posted_in_order_and_verifies_under_either_secret(

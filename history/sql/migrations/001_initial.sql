@@ -29,6 +29,7 @@ CREATE TABLE turnlog_positions (
 
 -- `id` is that of the session's first record, and `deleted` that of its last, or 0 while it lives.
 -- `latest` is the highest timestamp so far, and `updated` that of the last record.
+-- A row with an empty `session` is the notice of an erasure.
 CREATE TABLE turnlog_sessions (
     id $id PRIMARY KEY,
     app $text NOT NULL,
@@ -44,6 +45,8 @@ CREATE TABLE turnlog_sessions (
 CREATE UNIQUE INDEX turnlog_sessions_live ON turnlog_sessions (app, user_id, session)
     WHERE deleted = 0;
 CREATE INDEX turnlog_sessions_deleted ON turnlog_sessions (deleted) WHERE deleted > 0;
+CREATE INDEX turnlog_sessions_former ON turnlog_sessions (app, user_id, session) WHERE deleted > 0;
+CREATE INDEX turnlog_sessions_notices ON turnlog_sessions (id) WHERE session = '';
 
 -- The log. `id` is the partition times 2^48 plus the position; `data` is the record's JSON.
 CREATE TABLE turnlog_records (
@@ -135,6 +138,7 @@ CREATE TABLE turnlog_receivers (
 );
 
 -- One row for each erasure. `user_id` is emptied once no step needs it, and `subject` stays.
+-- `notice` is the id of the session that tells consumers, if there were any.
 CREATE TABLE turnlog_erasures (
     id $text PRIMARY KEY,
     app $text NOT NULL,
@@ -143,7 +147,7 @@ CREATE TABLE turnlog_erasures (
     partition INTEGER NOT NULL,
     requested_at $text NOT NULL,
     stage $text NOT NULL DEFAULT 'requested',
-    position BIGINT NOT NULL DEFAULT 0,
+    notice BIGINT NOT NULL DEFAULT 0,
     sessions BIGINT NOT NULL DEFAULT 0,
     events BIGINT NOT NULL DEFAULT 0,
     audited INTEGER NOT NULL DEFAULT 0,
