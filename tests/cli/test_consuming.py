@@ -11,7 +11,7 @@ from support.deployment import caught_up
 from support.events import say
 from support.waiting import eventually
 from turnlog.bus.keys import partition_keys
-from turnlog.consumers import list_parked, move_consumer
+from turnlog.consumers import erase, list_parked, move_consumer
 from turnlog.schema import Event, EventActions, Timestamp, Usage
 
 ROOT = Path(__file__).parents[2]
@@ -119,16 +119,21 @@ async def test_token_use_is_right_though_records_are_forked_and_come_twice(log, 
         "2026-06-10  'shop'  'bob'  7",
         "2026-06-11  'shop'  'ann'  600",
     ]
+    await erase(log, "shop", "ann")
+    await caught_up(log, "token-use")
+    assert await report(cli, "token_use.py") == ["2026-06-10  'shop'  'bob'  7"]
 
 
 async def test_the_inbox_holds_the_escalations_that_are_still_open(log, cli):
     await cli.start("consume", f"{ROOT}/examples/escalations.py:inbox").prints("is running")
     await fill(log, ann="a", bob="b", cat="c", dan="d")
-    for user in ("ann", "bob", "cat"):
+    for user in ("ann", "bob", "cat", "dan"):
         escalation = say("Needs a person").replace(actions=EventActions(escalate=True))
         await log.append_many(key_of(user), [escalation, say("Please hold")])
     await log.append(key_of("bob"), Event.message("support", "Refunded"))
     await log.delete(key_of("cat"))
     await caught_up(log, "escalations", timeout=60)
+    await erase(log, "shop", "dan")
+    await caught_up(log, "escalations")
     [line] = await report(cli, "escalations.py")
     assert line.endswith("'shop/ann/s1'  'Needs a person'")
