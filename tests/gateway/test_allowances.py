@@ -20,6 +20,7 @@ def small(monkeypatch):
     for name, value in {
         "USER_REQUESTS": 2,
         "USER_STREAMS": 3,
+        "USER_CATCHING_UP": 1,
         "USER_BUSY_SESSIONS": 2,
         "USER_UPLOAD_BYTES": 300_000,
         "UPLOAD_BYTES": 500_000,
@@ -61,6 +62,22 @@ async def test_a_user_s_streams_sockets_and_subscriptions_share_a_limit(small, g
             assert await status_of(gateway, token_for(OTHER), path_of(OTHER, "/stream")) == 200
             assert await status_of(gateway, API_KEY, stream) == 200
         await comes_to(200, gateway, token_for(key), stream)
+
+
+async def test_a_user_s_streams_take_turns_to_catch_up(small, gateway, log, key):
+    await log.append_many(key, [Event.message("agent", "x" * 3_000_000) for _ in range(5)])
+    empty = (await log.create(SessionKey(key.app, key.user, "s2"))).key
+    async with gateway.socket(token_for(key)) as socket:
+        async with gateway.raw("GET", path_of(key, "/stream"), key=token_for(key)) as deaf:
+            while b"created" not in await deaf.receive():
+                pass
+            await socket.send("subscribe", empty)
+            await socket.send("unsubscribe", OTHER)
+            await gateway.get(path_of(empty))
+            await socket.send("unsubscribe", OTHER)
+            kinds = [each["kind"] for each in await socket.frames(3)]
+            assert kinds == ["subscribed", "unsubscribed", "unsubscribed"]
+        assert (await socket.frame())["kind"] == "created"
 
 
 async def test_a_request_counts_until_its_answer_is_read(small, gateway, log, key):
