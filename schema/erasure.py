@@ -26,8 +26,6 @@ class Erasure(msgspec.Struct, frozen=True):
     partition: int
     requested_at: str
     stage: Stage = "requested"
-    position: int = 0
-    """The user's records up to this position of the partition are the erased ones."""
     sessions: int = 0
     events: int = 0
     """With `sessions`: what the user had that was not deleted already."""
