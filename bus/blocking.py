@@ -8,6 +8,9 @@ from .server import Server, together
 
 BLOCK_MS = 1000
 
+_ENTRIES = 2
+"""Enough to tell a lone entry from a backlog. `COUNT` knows nothing of their sizes."""
+
 After = tuple[tuple[str, str], ...]
 """Streams that one command may name, each with the last entry seen."""
 
@@ -20,12 +23,12 @@ class BlockedReads:
         self._standing: dict[After, asyncio.Task[list]] = {}
 
     async def read(self, groups: Sequence[After]) -> list:
-        """The next entry of each stream that has one now, as `XREAD` gives them."""
+        """The next entries of each stream that has any now, as `XREAD` gives them."""
         replies = await together(self._xread(group) for group in groups)
         return [stream for reply in replies for stream in reply]
 
     async def wait(self, groups: Sequence[After]) -> list:
-        """The next entry of at least one stream, or nothing after `BLOCK_MS`."""
+        """The next entries of at least one stream, or nothing after `BLOCK_MS`."""
         if len(groups) == 1:
             return await self._xread(groups[0], "BLOCK", BLOCK_MS)
         loop = asyncio.get_running_loop()
@@ -56,5 +59,5 @@ class BlockedReads:
 
     async def _xread(self, group: After, *options: str | int) -> list:
         streams, entries = zip(*group, strict=True)
-        command = ("XREAD", "COUNT", 1, *options, "STREAMS", *streams, *entries)
+        command = ("XREAD", "COUNT", _ENTRIES, *options, "STREAMS", *streams, *entries)
         return await self._server.command(*command) or []

@@ -74,12 +74,25 @@ async def read_entries(bus: Bus, places: Mapping[int, Place]) -> Read:
     return read
 
 
-async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> set[int]:
-    """Block until an entry follows one of the places, or for a second. Says where."""
+async def wait_for_entries(bus: Bus, places: Mapping[int, Place]) -> dict[int, Entry | None]:
+    """Block until entries follow some of the places, or for a second, and say where.
+
+    Where there is just one, and it is sure to be the next, it comes along and spares a read.
+    """
     partitions = {partition_keys(each).log: each for each in places}
     entries = {partition: place.entry for partition, place in places.items()}
     news = await bus.blocked_reads.wait(streams_after(bus, lambda keys: keys.log, entries))
-    return {partitions[stream.decode()] for stream, _ in news}
+    woken = {partitions[stream.decode()]: found for stream, found in news}
+    return {each: _lone_entry(places[each], found) for each, found in woken.items()}
+
+
+def _lone_entry(place: Place, found: list) -> Entry | None:
+    match found:
+        case [[id, [b"epoch", epoch, b"follows", follows, b"numbers", numbers, b"records", text]]]:
+            # `XREAD` passes over what was trimmed, and on into another epoch, without a word.
+            if (epoch, follows) == (b"%d" % place.epoch, place.entry.encode()):
+                return Entry(id.decode(), epoch, numbers, text)
+    return None
 
 
 async def wait_for_progress(bus: Bus, known: Mapping[int, Progress] | None) -> dict[int, Progress]:

@@ -86,7 +86,7 @@ class _Batch:
 def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[writes.Incoming]:
     """The records of an entry that history keeps. Raises `ValueError` if it is unreadable."""
     if not (lines := entry.lines()):
-        raise ValueError("The entry lacks turnlog's fields: `epoch`, `numbers` and `records`.")
+        raise ValueError("The entry lacks turnlog's fields: `epoch`, `follows`, `numbers`, `records`.")
     incoming = []
     for line in lines:
         if line.startswith(b'{"chunk":'):
@@ -159,7 +159,7 @@ class SessionJob:
             # No writer is waiting for this consumer, so a larger batch can build up.
             await anyio.sleep(_GATHER_SECONDS)
         else:
-            self._woken = woken
+            self._woken = set(woken)
 
     async def _tidy(self) -> None:
         # Trimming lags by a round, so that viewers find the entries still in the stream.

@@ -123,6 +123,7 @@ class _Shift:
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 self._wake.set()
+                await asyncio.sleep(0)  # The claim goes out before the next wait does.
 
     async def dispatch(self) -> None:
         while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ logger = logging.getLogger("turnlog")
 
 BACKLOG_BYTES = 1024 * 1024
 
+_READ_SECONDS = 1.0
 _RETRY_PAUSE = 0.2
 
 Topic = SessionKey | tuple[str, ...]
@@ -73,6 +75,7 @@ class Hub:
         self._wide_topics = 0
         self._viewers: Counter[int] = Counter()
         self._places: dict[int, Place] = {}
+        self._last_read = 0.0
         self._blocked: asyncio.Timeout | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -106,42 +109,53 @@ class Hub:
         return range(bus.partitions) if isinstance(topic, tuple) else [bus.keys(topic).partition]
 
     async def _run(self) -> None:
+        must_read = True
         try:
             while self._places:
                 try:
-                    if not await self._read() and self._places:
-                        await self._block()
+                    must_read = await (self._read() if must_read else self._block())
                 except TurnlogError as error:
                     logger.debug("The live reader will try again: %s", error)
                     if not isinstance(error, Unavailable):
                         self._spoil(list(self._places))
                     await asyncio.sleep(_RETRY_PAUSE)
+                    must_read = True
         finally:
             self._spoil(list(self._places))
 
     async def _read(self) -> bool:
         """Deliver what is new, and say whether more is likely. After a lone entry it is not."""
         read = await read_entries(self._link.bus, dict(self._places))
+        self._last_read = time.monotonic()
         self._places |= read.lost
         self._spoil(list(read.lost))
         for partition, entries in read.entries.items():
-            # Going to the back of the line keeps a busy partition from using up every read.
-            place = self._places.pop(partition)
-            if self._viewers[partition]:
-                self._places[partition] = Place(place.epoch, entries[-1].id)
-                for entry in entries:
-                    self._deliver(entry)
+            self._pass_on(partition, entries)
         return bool(read.lost) or sum(map(len, read.entries.values())) > 1
 
-    async def _block(self) -> None:
-        """Wait for entries, or for a viewer of a partition that is not being read."""
+    async def _block(self) -> bool:
+        """Wait for entries, or for a viewer of another partition. Says whether to read next."""
         try:
             async with asyncio.timeout(None) as self._blocked:
-                await wait_for_entries(self._link.bus, dict(self._places))
+                woken = await wait_for_entries(self._link.bus, dict(self._places))
         except TimeoutError:
-            return
+            return True
         finally:
             self._blocked = None
+        for partition, entry in woken.items():
+            if entry:
+                self._pass_on(partition, [entry])
+        # Only a read notices that a quiet partition has been recovered.
+        is_due = time.monotonic() - self._last_read > _READ_SECONDS
+        return is_due or not (woken and all(woken.values()))
+
+    def _pass_on(self, partition: int, entries: list[Entry]) -> None:
+        # Going to the back of the line keeps a busy partition from using up every read.
+        place = self._places.pop(partition)
+        if self._viewers[partition]:
+            self._places[partition] = Place(place.epoch, entries[-1].id)
+            for entry in entries:
+                self._deliver(entry)
 
     def _deliver(self, entry: Entry) -> None:
         for line in entry.lines():

@@ -182,7 +182,9 @@ async def test_stream_entries_on_their_way_to_viewers_and_to_history(tmp_path):
     streams = {}
     for command in stored.redis_commands(RELEASE):
         if (log := re.search(rb"\{(\d+)\}:log$", command[1])) and command[2] != b"MAXLEN":
-            streams.setdefault(int(log[1]), []).append(Entry(command[2].decode(), *command[4::2]))
+            epoch, _, numbers, records = command[4::2]
+            entry = Entry(command[2].decode(), epoch, numbers, records)
+            streams.setdefault(int(log[1]), []).append(entry)
     try:
         for choose in rounds(1000):
             entries = list(streams[partition := choose.choice(list(streams))])

@@ -317,7 +317,7 @@ for n = 1, #partitions do
     at, body = next_append, body + request[at + 1]
   end
   if partition.size > 0 then
-    local entry = call('XADD', log, '*', 'epoch', partition.epoch_text,
+    local entry = call('XADD', log, '*', 'epoch', partition.epoch_text, 'follows', partition.entry,
       'numbers', table.concat(partition.numbers), 'records', kept_bodies())
     call('HSET', meta, 'position', int(partition.position), 'entry', entry)
   end

@@ -65,8 +65,8 @@ end
 
 -- An entry's epoch, numbers and records. Of one that turnlog did not write: '', '' and all it holds.
 local function open_entry(fields)
-  if #fields == 6 and fields[1] == 'epoch' and fields[3] == 'numbers' and fields[5] == 'records' then
-    return fields[2], fields[4], fields[6]
+  if #fields == 8 and fields[1] == 'epoch' and fields[5] == 'numbers' and fields[7] == 'records' then
+    return fields[2], fields[6], fields[8]
   end
   return '', '', table.concat(fields, ' ')
 end

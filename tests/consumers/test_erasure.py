@@ -91,7 +91,7 @@ async def all_of(log, key):
 
 def add_unreadable_entry(deployment):
     lines = [f'{{"key": ["shop", "{k.user}", "s"], "broken": "{k.user}"\n' for k in (ANN, BOB)]
-    fields = {"epoch": 1, "numbers": '{"seq":1}\n' * 2, "records": "".join(lines)}
+    fields = {"epoch": 1, "follows": "0-0", "numbers": '{"seq":1}\n' * 2, "records": "".join(lines)}
     deployment.redis.client.xadd(partition_keys(0).log, fields)
 
 

@@ -101,7 +101,7 @@ async def test_two_consumers_share_the_partitions_and_hand_them_over(bare_log, d
 
 
 def entry_of(record):
-    return {"epoch": "1", "numbers": '{"seq":2}\n', "records": record + "\n"}
+    return {"epoch": "1", "follows": "0-0", "numbers": '{"seq":2}\n', "records": record + "\n"}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 from support.corpus import rust_lines
 from support.deployment import caught_up
 from support.events import KEY, ask, chunk, say
+from turnlog.bus.keys import partition_keys
+from turnlog.bus.log import Place, read_entries, wait_for_entries
 from turnlog.schema import InvalidInput, SessionKey, SessionNotFound, decode_event
 
 
@@ -88,6 +90,28 @@ async def test_a_viewer_that_falls_far_behind_misses_nothing(log):
         for event in events:
             await log.append(KEY, event)
         assert [record.event for record in await take(feed, 100)] == events
+
+
+async def test_a_blocked_read_gives_an_entry_only_if_it_is_sure_to_be_the_next(bare_log):
+    bus = (await bare_log.connections.client()).link.bus
+    partition = bus.keys(KEY).partition
+
+    async def newest():
+        return (await read_entries(bus, {partition: Place()})).lost[partition]
+
+    async def after(place):
+        return (await wait_for_entries(bus, {partition: place}))[partition]
+
+    await bare_log.create(KEY)
+    first = await newest()
+    await bare_log.append(KEY, say("trimmed"))
+    second = await newest()
+    await bare_log.append(KEY, say("kept"))
+    assert await after(first) is None
+    await bus.server.command("XTRIM", partition_keys(partition).log, "MAXLEN", 1)
+    assert await after(first) is None
+    assert await after(second._replace(epoch=second.epoch - 1)) is None
+    assert b"kept" in (await after(second)).records
 
 
 async def test_a_wait_that_times_out_loses_nothing(log):
