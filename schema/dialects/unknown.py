@@ -10,8 +10,8 @@ from . import adk_fields as adk
 def drop_unknown_temp_keys(event: Event) -> None:
     """Changes, in place, the unknown fields of the event and its actions. They must be JSON."""
     for extra, known in (event.extra, adk.EVENT), (event.actions.extra, adk.ACTIONS):
-        if extra and (unknown := extra.keys() - known.by_key.keys()):
-            _drop_from(extra, list(unknown))
+        if extra and not extra.keys() <= known.by_key.keys():
+            _drop_from(extra, [key for key in extra if key not in known.by_key])
 
 
 def _drop_from(holder: dict[str, Any], keys: list[str]) -> None:
