@@ -1,7 +1,7 @@
 """What Redis knows of sessions: heads, state and records that history lacks, and chunks."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
@@ -9,6 +9,7 @@ from ..schema import Event, SessionKey, Timestamp
 from ..schema.codec import stored_decoder
 from ..schema.head import PAGE_BYTES, Head, Span, Value
 from ..schema.record import RawRecord
+from ..schema.state import Scope
 from .bus import Bus
 from .keys import SEPARATOR, partition_keys, partition_of
 
@@ -82,7 +83,7 @@ def _parse_overlay(fields: list[bytes]) -> list[Value]:
         scope, is_value, key = field.decode().partition(":")
         if is_value:
             version, _, json = stored.partition(b" ")
-            values.append(Value._make((scope, key, int(version), json)))
+            values.append(Value(cast(Scope, scope), key, int(version), json))
     return values
 
 

@@ -1,6 +1,8 @@
 """Reading sessions, state and records."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..schema import SessionKey, Timestamp
@@ -11,6 +13,8 @@ from .positions import read_ends
 from .writes import DeadLetter
 
 FINGERPRINTS_A_READ = 20_000
+
+_OWNER = itemgetter(0, 1, 2)
 
 
 class Stored(NamedTuple):
@@ -41,9 +45,11 @@ def read_stored(
             owners[key.app, key.user, 0] = (key.app, key.user)
             if key in found:
                 owners[key.app, key.user, found[key][0]] = (key.app, key.user, key.session)
-        for *owner, scope, name, version, json in transaction.run_rows("state", list(owners)):
-            value = Value(scope, name.decode(), version, json)
-            values.setdefault(owners[tuple(owner)], []).append(value)
+        for owner, rows in groupby(transaction.run_rows("state", list(owners)), _OWNER):
+            values.setdefault(owners[owner], []).extend(
+                Value(scope, name.decode(), version, json)
+                for _, _, _, scope, name, version, json in rows
+            )
     return Stored({key: head for key, (_, head) in found.items()}, values)
 
 

@@ -1,6 +1,7 @@
 """The fold: of the values that records write to a key, the one with the highest version stands."""
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -70,12 +71,12 @@ def may_write(data: bytes) -> bool:
 
 def fold(values: Iterable[Value]) -> tuple[dict[str, Any], dict[str, int]]:
     """The state and the artifacts' versions that the values come to, given in any order."""
-    latest = {
-        (scope == "artifact", key): json
-        for scope, key, _, json in sorted(values, key=lambda value: value.version)
-    }
     state, artifacts = {}, {}
-    for (is_artifact, key), json in latest.items():
-        if json != REMOVED_JSON:
-            (artifacts if is_artifact else state)[key] = msgspec.json.decode(json)
-    return state, artifacts
+    for value in sorted(values, key=attrgetter("version")):
+        (artifacts if value.scope == "artifact" else state)[value.key] = value.json
+    return _decoded(state), _decoded(artifacts)
+
+
+def _decoded(values: dict[str, bytes]) -> dict[str, Any]:
+    decode = msgspec.json.decode
+    return {key: decode(json) for key, json in values.items() if json != REMOVED_JSON}

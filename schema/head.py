@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from .key import SessionKey
 from .record import Cursor
 from .run import Run
@@ -22,7 +24,7 @@ class Head(NamedTuple):
         return Cursor(self.incarnation, self.seq, self.position, self.epoch).text
 
 
-class Value(NamedTuple):
+class Value(msgspec.Struct, frozen=True, gc=False):
     """One key of state, as JSON. Of two values for a key, the higher version is the later."""
 
     scope: Scope

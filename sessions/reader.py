@@ -125,10 +125,10 @@ class Reader:
         if not snapshot.head.incarnation:
             raise SessionNotFound(key)
         runs = {}
-        for _, name, version, json in sorted(values, key=lambda value: value.version):
-            if version >= snapshot.head.incarnation:
-                runs.pop(name, None)
-                runs[name] = json
+        for value in sorted(values, key=lambda value: value.version):
+            if value.version >= snapshot.head.incarnation:
+                runs.pop(value.key, None)
+                runs[value.key] = value.json
         return RunsSnapshot(snapshot, {name: decode_run(json) for name, json in runs.items()})
 
     async def keys(
