@@ -15,9 +15,8 @@ from .bus import Bus
 from .keys import RUN_LEASE_MS, RunKeys, SessionKeys, partition_keys, partition_of, run_name
 from .reads import format_head
 
-CHUNK_TTL_MS = 600_000
-
 _APP_CLOCK_BITS = 40
+_REPLY_MARGIN_SECONDS = 120
 _PLAIN_KINDS = ("event", "chunk", "created")
 
 
@@ -78,7 +77,8 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     """What became of an append, and the session's head after it.
 
     `cold` asks for a seed; `moved` is a guard that failed; `repeated` was appended before as a
-    whole, and places only its last record. A lone record is not placed: it is the head.
+    whole, and places only its last record. If every draft became a new record, none is placed:
+    they lead up to the head.
     """
 
     status: Literal["ok", "repeated", "cold", "missing", "exists", "moved"]
@@ -178,9 +178,11 @@ _decode_reply = msgspec.msgpack.Decoder(tuple[str, int, list[Outcome]]).decode
 class Writer:
     """Sends flushes to some partitions, one at a time. Sending one again changes nothing."""
 
-    def __init__(self, bus: Bus, partitions: Sequence[int]) -> None:
+    def __init__(self, bus: Bus, partitions: Sequence[int], timeout: float) -> None:
+        """`timeout` is for how many seconds a flush may be sent again."""
         self._bus = bus
         self._reply_key = f"{partition_keys(partitions[0]).prefix}reply:{os.urandom(8).hex()}"
+        self._reply_seconds = int(timeout) + _REPLY_MARGIN_SECONDS
         self._serial = 0
 
     async def assign_app_versions(self, appends: Sequence[Append]) -> None:
@@ -214,8 +216,8 @@ class Writer:
                 request += append.request
                 lines += append.bodies
             bodies.append(b"".join(lines))
-        args = (self._serial, CHUNK_TTL_MS, msgspec.msgpack.encode(request), *bodies)
+        args = (self._serial, self._reply_seconds, msgspec.msgpack.encode(request), *bodies)
         reply = await self._bus.run("append", [*keys, *heads, *set(named)], *args)
-        life, appended_us, outcomes = _decode_reply(reply)
+        replication_id, appended_us, outcomes = _decode_reply(reply)
         order = (index for indexes in groups.values() for index in indexes)
-        return Flushed(life.partition(" ")[2], appended_us, zip(order, outcomes, strict=True))
+        return Flushed(replication_id, appended_us, zip(order, outcomes, strict=True))

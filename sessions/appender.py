@@ -71,7 +71,7 @@ class Appender:
             raise
         if meters.append_seconds:
             meters.append_seconds.add(time.monotonic() - began)
-        if not outcome.placed and drafts is given:
+        if len(given) == 1 and not outcome.placed:
             return [_record(key, drafts[0], outcome, "", receipt, append.app_version(0))]
         records = await self._records(append, drafts, receipt)
         if len(records) == len(given):
@@ -118,8 +118,8 @@ class Appender:
         self, append: Append, drafts: Sequence[Draft], receipt: Receipt
     ) -> list[Record]:
         key, outcome = append.keys.key, receipt.outcome
-        places = outcome.placed
-        if outcome.status == "repeated" or not places:
+        places = outcome.placed or _leading_up_to(outcome, drafts)
+        if outcome.status == "repeated":
             places = [Placed(outcome.seq, outcome.position, outcome.epoch, "")] * len(drafts)
         first = await self._first_records(key, outcome, len(drafts))
         return [
@@ -147,6 +147,14 @@ class Appender:
             if decode_record(page[-1]).seq >= max(seqs):
                 break
         return stored
+
+
+def _leading_up_to(head: Outcome, drafts: Sequence[Draft]) -> list[Placed]:
+    places, seq = [], head.seq
+    for back, draft in enumerate(reversed(drafts)):
+        places.append(Placed(seq, head.position - back, head.epoch, ""))
+        seq -= draft.kind == "event"
+    return places[::-1]
 
 
 def _refusal(key: SessionKey, outcome: Outcome, guard: Guard | None) -> Exception:

@@ -54,7 +54,7 @@ class GroupCommit:
 
     def __init__(self, link: Link, partitions: Sequence[int]) -> None:
         self._link = link
-        self._writer = Writer(link.bus, partitions)
+        self._writer = Writer(link.bus, partitions, link.settings.timeout)
         self._queue: deque[_Queued] = deque()
         self._new_future = asyncio.get_running_loop().create_future
         self._work = asyncio.Event()
@@ -151,10 +151,13 @@ class GroupCommit:
         """Resend the very same flush through an outage, failing each append at its deadline."""
         appends = [queued.append for queued in batch]
         sent, cause = False, f"Redis at {self._link.bus.server.name} did not answer in time."
-        while waiting := [queued for queued in batch if not queued.future.done()]:
-            deadline = min(queued.deadline for queued in waiting)
+        while deadlines := [queued.deadline for queued in batch if not queued.future.done()]:
+            now, deadline = time.monotonic(), min(deadlines)
+            if deadline <= now:
+                _fail([queued for queued in batch if queued.deadline <= now], _unknown(cause))
+                continue
             try:
-                async with asyncio.timeout(deadline - time.monotonic()):
+                async with asyncio.timeout(deadline - now):
                     await self._link.guarantees()
                     await self._writer.assign_app_versions(appends)
                     again, sent = sent, True
@@ -166,8 +169,6 @@ class GroupCommit:
                 await asyncio.sleep(_RETRY_PAUSE)
             except TimeoutError:
                 pass
-            now = time.monotonic()
-            _fail([queued for queued in waiting if queued.deadline <= now], _unknown(cause))
         return None
 
     async def _is_durable(self, flushed: Flushed) -> bool:

@@ -10,6 +10,7 @@ from ..schema import InvalidInput
 DEFAULT_PARTITIONS = 16
 MAX_PARTITIONS = 256
 DEFAULT_TIMEOUT = 10.0
+MAX_TIMEOUT = 86_400
 
 # macOS allows the path of a unix socket 104 bytes, and Linux 108.
 _MAX_SOCKET_BYTES = 100
@@ -38,6 +39,10 @@ class Settings:
         )
         self.partitions = _partitions(partitions)
         """Counts only when the history is new."""
+        if not (isinstance(timeout, int | float) and 0 < timeout <= MAX_TIMEOUT):
+            raise InvalidInput(
+                f"`timeout` must be above 0 and up to {MAX_TIMEOUT:,} seconds, not {timeout!r:.40}."
+            )
         self.timeout = timeout
         """Seconds for which an append is retried."""
 

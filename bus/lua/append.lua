@@ -4,9 +4,9 @@
 --
 -- KEYS     the writer's last reply; meta, log, due and active of each partition; the head of each
 --          append; then every other key that the request names
--- ARGV     2 the flush's serial number, 3 how long chunks are kept in milliseconds, 4 the request,
+-- ARGV     2 the flush's serial number, 3 for how many seconds to keep the reply, 4 the request,
 --          then for each partition the bodies of its items, a line each
--- Returns  MessagePack: {life, time, {one outcome an append, in the request's order}}
+-- Returns  MessagePack: {replication id, time, {one outcome an append, in the request's order}}
 --
 -- Lua hashes every byte of each string that it makes, and is slow to make tables. So the bodies are
 -- stored as they came, with their numbers beside them, and the request is one flat MessagePack list:
@@ -14,17 +14,17 @@
 --   for each append     the number of items, their bytes, {side keys, batch, guard, seed} or false
 --   for each item       kind, fingerprints, timestamp, bytes, {writes, app version, ...} or false
 
-local REPLY_TTL_SECONDS = 120
+local CHUNK_TTL_MS = 600000
 local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 5, 24
 local NONE = {}
 
 local call, match, sub = redis.call, string.match, string.sub
-local request, chunk_ttl_ms = cmsgpack.unpack(ARGV[4]), tonumber(ARGV[3])
+local request = cmsgpack.unpack(ARGV[4])
 local now = now_us()
 local now_ms, stamp = math.floor(now / 1000), ',"appended_us":' .. int(now)
 
 -- The partition being written, and the head of the session being written, as text.
-local partition, head, position, incarnation, seq, epoch
+local partition, head, position, incarnation, seq, epoch, updated, slot
 
 -- A seed read before the last sweep may lack records of a head that has since come and gone.
 local function plant(seed)
@@ -75,6 +75,16 @@ local function write_overlays(writes, app_version)
   end
 end
 
+-- Each step of a run reads the whole overlay of runs, which a busy session would never lose.
+local function drop_applied(overlay)
+  local values = call('HGETALL', overlay)
+  for i = 1, #values, 2 do
+    if tonumber(match(values[i + 1], '^%d+')) <= partition.applied then
+      call('HDEL', overlay, values[i])
+    end
+  end
+end
+
 -- adk-rust's chunks wait in a list until the event with their id closes them.
 local function track_unclosed(list, id, piece)
   if piece then
@@ -89,7 +99,7 @@ local function track_unclosed(list, id, piece)
     call('UNLINK', list)
     call_with_all('RPUSH', list, others)
   end
-  call('PEXPIRE', list, chunk_ttl_ms)
+  call('PEXPIRE', list, CHUNK_TTL_MS)
 end
 
 -- Keeps the index by which workers find runs in step with the log.
@@ -147,18 +157,29 @@ end
 local function write_chunk(chunks, body, size)
   local line_numbers = numbers('')
   local record = join_line(line_numbers, sub(partition.bodies, body, body + size - 1))
-  local id = call('XADD', chunks, 'MINID', '~', int(now_ms - chunk_ttl_ms), '*', 'record', record)
-  call('PEXPIRE', chunks, chunk_ttl_ms)
+  local id = call('XADD', chunks, 'MINID', '~', int(now_ms - CHUNK_TTL_MS), '*', 'record', record)
+  call('PEXPIRE', chunks, CHUNK_TTL_MS)
   add_line('{"chunk":"' .. id .. '",' .. sub(line_numbers, 2), body, size)
   return id
 end
 
+-- The fields that the head is yet to be given. One list serves all appends.
+local fields, field_count = {}, 0
+
+local function save_head()
+  if field_count > 0 then
+    local last = position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' ' .. updated
+    call('HSET', head, 'last', last, unpack(fields, 1, field_count))
+    field_count = 0
+  end
+end
+
 local function write_record(item, body, batch)
-  local kind, fingerprints, updated, size, more = unpack(request, item, item + 4)
+  local kind, fingerprints, timestamp, size, more = unpack(request, item, item + 4)
   partition.position = partition.position + 1
   position, epoch = int(partition.position), partition.epoch_text
   if kind == 'event' then
-    seq = int(seq + 1)
+    seq, updated = int(seq + 1), timestamp
   elseif kind == 'created' then
     incarnation, seq, updated = position, '0', int(now)
   end
@@ -170,28 +191,30 @@ local function write_record(item, body, batch)
     rest = rest .. ',"app_version":' .. more[2]
   end
   local offset = add_line(numbers(rest), body, size)
-  local slot = '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset)
-  local last = position .. ' ' .. incarnation .. ' ' .. seq .. ' ' .. epoch .. ' '
-  if kind == 'run' then
-    -- It shares the seq of the event before it, and is no update of the session.
-    local before = call('HMGET', head, 'last', seq)
-    call('HSET', head, 'last', last .. match(before[1], '%S*$'), seq, (before[2] or '') .. slot)
-  else
-    call('HSET', head, 'last', last .. updated, seq, fingerprints .. slot,
-      sub(fingerprints, 1, FINGERPRINT_LENGTH), seq)
+  -- A run's record shares the seq of the event before it.
+  local before = kind ~= 'run' and fingerprints or slot or call('HGET', head, seq) or ''
+  slot = before .. '|' .. position .. ' ' .. partition.entry .. ' ' .. int(offset)
+  fields[field_count + 1], fields[field_count + 2], field_count = seq, slot, field_count + 2
+  for start = 1, #fingerprints, FINGERPRINT_LENGTH + 1 do
+    fields[field_count + 1] = sub(fingerprints, start, start + FINGERPRINT_LENGTH - 1)
+    fields[field_count + 2], field_count = seq, field_count + 2
   end
-  for start = FINGERPRINT_LENGTH + 2, #fingerprints, FINGERPRINT_LENGTH + 1 do
-    call('HSET', head, sub(fingerprints, start, start + FINGERPRINT_LENGTH - 1), seq)
+  if field_count > MOST_VALUES then
+    save_head()
   end
   if more then
     write_overlays(more[1], more[2])
     if more[5] then
       dispatch(unpack(more[5], 1, 6))
     end
+    if kind == 'run' then
+      drop_applied(more[1][1])
+    end
   end
 end
 
 local function forget_session(side)
+  field_count = 0
   call('UNLINK', head, unpack(side))
   call('HSET', head, 'last', position .. ' 0 ' .. seq .. ' ' .. epoch .. ' ')
 end
@@ -201,24 +224,24 @@ local function first_fingerprint(item)
 end
 
 -- Finds the items that are in the session already, or earlier in this append. Returns them, the
--- last of the first sort, and the last item that will be a new record.
+-- last of the first sort, the last item that will be a new record, and whether all will be.
 local function find_repeats(first, last)
-  local repeats, seen, last_repeat, last_new = {}, {}, 0, 0
+  local repeats, seen, last_repeat, last_new, has_chunk = {}, {}, 0, 0, false
   for item = first, last, ITEM_FIELDS do
     local fingerprint = first_fingerprint(item)
     if request[item] == 'run' then
       last_new = item
-    elseif request[item] ~= 'chunk' then
-      if seen[fingerprint] then
-        repeats[item] = true
-      elseif call('HEXISTS', head, fingerprint) == 1 then
-        repeats[item], last_repeat = true, item
-      else
-        seen[fingerprint], last_new = true, item
-      end
+    elseif request[item] == 'chunk' then
+      has_chunk = true
+    elseif seen[fingerprint] then
+      repeats[item] = true
+    elseif call('HEXISTS', head, fingerprint) == 1 then
+      repeats[item], last_repeat = true, item
+    else
+      seen[fingerprint], last_new = true, item
     end
   end
-  return repeats, last_repeat, last_new
+  return repeats, last_repeat, last_new, not (has_chunk or next(repeats))
 end
 
 local function outcome(status, placed)
@@ -230,6 +253,7 @@ local function place(chunk)
 end
 
 local function place_of_repeat(fingerprint)
+  save_head()
   return { tonumber(call('HGET', head, fingerprint)), 0, 0, '' }
 end
 
@@ -239,28 +263,29 @@ local function run_append(first, last, body, options)
   if not found[1] then
     return plant(seed) and run_append(first, last, body, options) or { 'cold', 0, 0, 0, 0 }
   end
-  position, incarnation, seq, epoch = match(found[1], '^(%d+) (%d+) (%d+) (%d+)')
+  position, incarnation, seq, epoch, updated = match(found[1], '^(%d+) (%d+) (%d+) (%d+) (.*)')
+  slot = nil
   local creates = request[first] == 'created'
   if found[2] then
     -- A long batch outgrows the window of fingerprints, so one of its own stands for all of it.
     return outcome('repeated', { { tonumber(found[2]), 0, 0, '' } })
   elseif creates ~= (incarnation == '0') then
     return outcome(creates and 'exists' or 'missing')
-  elseif not creates and sub(found[1], -1) == ' ' and not (guard and guard[2]) then
+  elseif not creates and updated == '' and not (guard and guard[2]) then
     -- An unfinished fork is there only for those who know its incarnation.
     return outcome('missing')
   end
   local repeats, last_repeat, last_new = NONE, 0, request[first] ~= 'chunk' and first or 0
-  local several = last - first >= ITEM_FIELDS
-  if several then
-    repeats, last_repeat, last_new = find_repeats(first, last)
+  local all_new = last_new > 0
+  if last - first >= ITEM_FIELDS then
+    repeats, last_repeat, last_new, all_new = find_repeats(first, last)
   end
   if guard and (last_new > 0 or guard[8][1]) and not passes(guard) then
     return outcome('moved')
   end
 
-  -- The place of a lone record is the head's.
-  local placed = (several or last_new == 0) and {} or nil
+  -- Where all items become records, their places follow from the head's.
+  local placed = not all_new and {} or nil
   for item = first, last, ITEM_FIELDS do
     local kind, size, more, chunk = request[item], request[item + 3], request[item + 4], ''
     if repeats[item] then
@@ -285,6 +310,7 @@ local function run_append(first, last, body, options)
     end
     body = body + size
   end
+  save_head()
   return outcome('ok', placed)
 end
 
@@ -322,6 +348,6 @@ for n = 1, #partitions do
     call('HSET', meta, 'position', int(partition.position), 'entry', entry)
   end
 end
-local reply = cmsgpack.pack({ life, now, outcomes })
-call('SET', KEYS[1], ARGV[2] .. ' ' .. reply, 'EX', REPLY_TTL_SECONDS)
+local reply = cmsgpack.pack({ sub(life, #ARGV[1] + 2), now, outcomes })
+call('SET', KEYS[1], ARGV[2] .. ' ' .. reply, 'EX', ARGV[3])
 return reply

@@ -20,6 +20,8 @@
 -- An overlay hash holds state that history may lack: "<scope>:<key>" is "version json", and
 -- `last` is the position of the latest write.
 
+local MOST_VALUES = 4000 -- in one call, since `unpack` fails at 8,000
+
 local format = string.format
 
 local function int(number)
@@ -93,9 +95,8 @@ local function announce_progress(meta, progress)
     'epoch', fields[1], 'start', fields[2], 'applied', fields[3])
 end
 
--- `unpack` fails at 8,000 values, so long argument lists go in slices.
 local function call_with_all(command, key, values)
-  for first = 1, #values, 4000 do
-    redis.call(command, key, unpack(values, first, math.min(first + 3999, #values)))
+  for first = 1, #values, MOST_VALUES do
+    redis.call(command, key, unpack(values, first, math.min(first + MOST_VALUES - 1, #values)))
   end
 end

@@ -72,6 +72,12 @@ async def test_a_url_of_the_wrong_kind_gets_an_example(deployment, options):
         await deployment.connect(**options).status()
 
 
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), float("inf"), "10", None])
+def test_a_timeout_that_is_no_number_of_seconds_is_refused(timeout, tmp_path):
+    with pytest.raises(InvalidInput, match="`timeout` must be"):
+        connect(directory=tmp_path, timeout=timeout)
+
+
 async def test_url_options_cannot_change_the_shape_of_replies(log, deployment):
     await log.create(KEY)
     options = "protocol=3&decode_responses=true&legacy_responses=false"

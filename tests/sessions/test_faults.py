@@ -21,6 +21,14 @@ async def texts(log, key=KEY):
     return [event.text for event in (await log.get(key)).events]
 
 
+async def test_a_reply_is_kept_for_longer_than_its_flush_may_be_resent(deployment):
+    async with deployment.connect(timeout=3600) as log:
+        await log.create(KEY)
+    redis = deployment.redis.client()
+    [reply] = redis.keys("turnlog:*:reply:*")
+    assert redis.ttl(reply) > 3600
+
+
 async def test_a_resend_after_a_lost_reply_changes_nothing(log, deployment):
     async with proxy_to(deployment.redis) as proxy, deployment.connect(bus=proxy.url) as writer:
         proxy.lose_reply_to(b"created")

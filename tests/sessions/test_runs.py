@@ -47,6 +47,18 @@ async def test_of_rivals_that_start_a_run_with_its_message_one_wins(log, client,
     assert [event.text for event in stored.events] == ["Hi"]
 
 
+async def test_the_runs_that_redis_holds_do_not_grow_with_those_that_have_ended(log, client):
+    for n in range(5):
+        await log.submit(KEY, "Hi", run_id=f"run-{n}")
+        await log.cancel(KEY)
+        await caught_up(log)
+    await log.submit(KEY, "Hi", run_id="open")
+    bus = client.link.bus
+    held = await bus.server.command("HKEYS", bus.keys(KEY).runs_overlay)
+    assert sorted(held) == [b"last", b"run:open"]
+    assert await statuses(log, "run-0", "run-4", "open") == ["cancelled", "cancelled", "queued"]
+
+
 async def test_runs_take_turns_and_viewers_see_each_status(log, client):
     updated = (await log.get(KEY)).updated
     for each in "ab":
