@@ -65,19 +65,15 @@ class Bus:
         await self.blocked_reads.close()
         await self.server.close()
 
-    def group_of(self, partition: int) -> int:
-        """The first of the partitions that may share a command with this one.
+    def split(self, partitions: Iterable[int]) -> list[list[int]]:
+        """The partitions, in groups that one command may name.
 
         On one server they all may. On a Cluster each has a slot of its own.
         """
-        return partition if self.server.is_cluster else 0
-
-    def split(self, partitions: Iterable[int]) -> list[list[int]]:
-        """The partitions, in groups that one command may name."""
-        groups: dict[int, list[int]] = {}
-        for partition in partitions:
-            groups.setdefault(self.group_of(partition), []).append(partition)
-        return list(groups.values())
+        given = list(partitions)
+        if self.server.is_cluster:
+            return [[each] for each in given]
+        return [given] if given else []
 
     async def run_each(
         self, script: str, parts: Mapping[int, tuple[Sequence[str], Sequence[Any]]], *common: Any

@@ -1,6 +1,7 @@
 """What Redis knows of sessions: heads, state and records that history lacks, and chunks."""
 
 from collections.abc import AsyncIterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import msgspec
@@ -56,15 +57,11 @@ async def read_recent(
     owners = list(owners)
     overlays = [names.overlay(*owner) for owner in owners]
     own = len(owners)
-    # `app:` keys wait in the partition of whichever session wrote them. Those of other groups
-    # are not needed: a Cluster acknowledges nothing that history lacks.
-    for owner in [owner for owner in owners if len(owner) == 1]:
-        others = [
-            other
-            for other in range(bus.partitions)
-            if other != partition and bus.group_of(other) == bus.group_of(partition)
-        ]
-        overlays += [partition_keys(other).overlay(*owner) for other in others]
+    # `app:` keys wait in the partition of whichever session wrote them. But not on a Cluster,
+    # which acknowledges nothing that history lacks.
+    for owner in [owner for owner in owners if len(owner) == 1 and not bus.server.is_cluster]:
+        others = _app_overlays(owner[0], bus.partitions, partition)
+        overlays += others
         owners += [owner] * len(others)
     epoch, position, applied, lasts, hashes = await bus.run(
         "read_heads", [names.meta, *(names.head(*each) for each in ids), *overlays], len(ids), own
@@ -75,6 +72,11 @@ async def read_recent(
         if fields:
             values.setdefault(owner, []).extend(_parse_overlay(fields))
     return Recent(epoch, position, applied, heads, values)
+
+
+@lru_cache(maxsize=1024)
+def _app_overlays(app: str, partitions: int, but: int) -> tuple[str, ...]:
+    return tuple(partition_keys(each).overlay(app) for each in range(partitions) if each != but)
 
 
 def _parse_overlay(fields: list[bytes]) -> list[Value]:

@@ -20,8 +20,12 @@ class Head(NamedTuple):
     updated: str = ""
 
     @property
+    def place(self) -> Cursor:
+        return Cursor(self.incarnation, self.seq, self.position, self.epoch)
+
+    @property
     def cursor(self) -> str:
-        return Cursor(self.incarnation, self.seq, self.position, self.epoch).text
+        return self.place.text
 
 
 class Value(msgspec.Struct, frozen=True, gc=False):

@@ -1,18 +1,17 @@
 """The handle: a session as it was loaded, kept up to date by the appends made through it."""
 
-from collections.abc import Iterable, Sequence
+import asyncio
+from collections.abc import Iterable
 from typing import Any, Self
 
-from ..bus.appends import Guard
-from ..schema import Conflict, Event, LeaseLost, Record, Run, SessionKey, Timestamp, views
+from ..schema import Event, Record, SessionKey, Timestamp, views
 from ..schema.draft import Draft, draft_event, draft_events
 from ..schema.head import Head
-from ..schema.merging import find_conflict
-from ..schema.record import Cursor
 from ..schema.state import apply_writes, is_temp
 from .client import Client
 from .connections import Connections
-from .reader import Snapshot, Vanished
+from .merging import append_after, check_running
+from .reader import Snapshot
 from .runs import Taken
 
 
@@ -30,6 +29,7 @@ class Session:
         self._head = snapshot.head
         self._invocation = ""
         self._run_id: str | None = None
+        self._locked_for: Client | None = None
 
     @classmethod
     def of_run(cls, connections: Connections, start: Taken, run_id: str) -> Self:
@@ -38,16 +38,6 @@ class Session:
         session._run_id = run_id
         session._apply(start.records)
         return session
-
-    @classmethod
-    def at(cls, connections: Connections, key: SessionKey, cursor: str) -> Self:
-        """A handle for appending after an earlier handle's cursor, made without a read.
-
-        It starts with no state and no events, and shows only what comes after the cursor.
-        """
-        place = Cursor.parse(cursor)
-        head = Head(place.position, place.incarnation, place.seq, place.epoch)
-        return cls(connections, Snapshot(key, head, {}, {}, 0, 0, 0), [])
 
     def __repr__(self) -> str:
         return f"<Session {self.key} at seq {self.seq}>"
@@ -97,7 +87,7 @@ class Session:
         """
         client = await self._connections.client()
         self._run_id = run_id
-        self._check_run(await client.runs.get(self.key, run_id))
+        check_running(await client.runs.get(self.key, run_id))
 
     def end_invocation(self) -> None:
         """Forget the `temp:` keys. An event of another invocation does so too."""
@@ -106,64 +96,17 @@ class Session:
 
     async def _append(self, given: list[Event], drafts: list[Draft]) -> list[Record]:
         client = await self._connections.client()
-        async with client.lock(id(self)):
-            records = await self._append_merging(client, drafts)
+        if self._locked_for is not client:
+            # A lock belongs to one event loop, as a client does.
+            self._locked_for, self._lock = client, asyncio.Lock()
+        async with self._lock:
+            seen = self._head.place
+            records, news = await append_after(client, self.key, seen, drafts, self._run_id)
+            self._apply(news)
             for event in given:
                 if not event.partial:
                     self._keep_temp_keys(event)
         return records
-
-    async def _append_merging(self, client: Client, drafts: Sequence[Draft]) -> list[Record]:
-        while True:
-            head = self._head
-            try:
-                guard = Guard(position=head.position, epoch=head.epoch)
-                records = await client.appender.append(self.key, drafts, guard)
-                break
-            except Conflict:
-                missed = await self._read_missed(client)
-                self._check(drafts, missed)
-                self._apply(missed)
-        new = [record for record in records if record.kind != "chunk" and record.seq > head.seq]
-        if [record.seq for record in new] != list(range(head.seq + 1, head.seq + 1 + len(new))):
-            # A repeat stands where it was first appended, perhaps among records not seen here.
-            new = await self._read_missed(client)
-            for record in new:
-                self._check_run(record.run)
-        self._apply(new)
-        return records
-
-    async def _read_missed(self, client: Client) -> list[Record]:
-        head = self._head
-        while True:
-            now = await client.reader.session(self.key, with_state=False)
-            if now.head.incarnation != head.incarnation:
-                raise Conflict(head.seq, now.head.seq, "the session was deleted and made again")
-            if now.head.seq >= head.seq:
-                try:
-                    records = await client.reader.records(
-                        self.key, now.span(head.seq, head.position - 1)
-                    )
-                except Vanished:
-                    continue
-                if records and records[0].cursor == head.cursor:
-                    return records[1:]
-            raise Conflict(head.seq, now.head.seq, "Redis lost an event that this handle read")
-
-    def _check_run(self, run: Run | None) -> None:
-        if run and run.id == self._run_id and run.status != "running":
-            raise LeaseLost(f"The run {run.id!r} is {run.status}, so its agent may not append.")
-
-    def _check(self, drafts: Sequence[Draft], missed: list[Record]) -> None:
-        for record in missed:
-            self._check_run(record.run)
-        mine = [draft.event for draft in drafts if draft.kind == "event" and draft.event]
-        # An earlier attempt of this very append is no rival.
-        ids = {event.id for event in mine}
-        events = (record.event for record in missed if record.event)
-        others = [event for event in events if event.id not in ids or event not in mine]
-        if reason := find_conflict(mine, others):
-            raise Conflict(self.seq, missed[-1].seq, reason)
 
     def _apply(self, records: Iterable[Record]) -> None:
         for record in records:

@@ -14,8 +14,12 @@ from google.adk.sessions import InMemorySessionService
 from google.adk.sessions import Session as AdkSession
 from google.adk.workflow import BaseNode
 
-from ...schema import Event, InvalidInput, Run, SessionKey
+from ...schema import Event, InvalidInput, Record, Run, SessionKey
+from ...schema.draft import Draft
+from ...schema.record import Cursor
 from ...sessions import Log, Session
+from ...sessions.client import Client
+from ...sessions.merging import append_after, check_running
 from ..failures import describe, exits_as_errors
 from .events import ABORTED, from_adk, to_adk
 from .service import TurnlogSessionService
@@ -97,6 +101,7 @@ class RunSessionService(TurnlogSessionService):
         super().__init__(log=log)
         self._key = key
         self._run_id = run_id
+        self._running_at: Cursor | None = None
         self._task = asyncio.current_task()
 
     async def append_events(self, session: AdkSession, events: list[AdkEvent]) -> list[AdkEvent]:
@@ -106,11 +111,17 @@ class RunSessionService(TurnlogSessionService):
             events = [event for event in events if event.error_code != ABORTED]
         return await super().append_events(session, events)
 
-    async def _handle(self, key: SessionKey, cursor: str) -> Session:
-        handle = await super()._handle(key, cursor)
-        if key == self._key:
-            await handle.tie_to_run(self._run_id)
-        return handle
+    async def _append_after(
+        self, client: Client, key: SessionKey, seen: Cursor, drafts: list[Draft]
+    ) -> tuple[list[Record], list[Record]]:
+        if key != self._key:
+            return await super()._append_after(client, key, seen, drafts)
+        # A session that was loaded after the run had ended would meet no record of that.
+        if seen != self._running_at:
+            check_running(await client.runs.get(key, self._run_id))
+        records, news = await append_after(client, key, seen, drafts, self._run_id)
+        self._running_at = news[-1].place if news else seen
+        return records, news
 
 
 def _runner_of(target: object) -> Runner:

@@ -3,22 +3,37 @@
 Each way gives None unless the event has nothing more, and then the same as the dialect's way.
 """
 
-from typing import Any
+from collections.abc import Callable
+from operator import itemgetter
 
 from google.adk.events import Event, EventActions
 from google.adk.events.event import NodeInfo
 from google.genai import types
 from msgspec.structs import replace
+from pydantic import BaseModel
 
 from ... import schema
 from .building import maker
 
 _ROLES = ("user", "model")
 _BARE = schema.Event()
-_BARE_EVENT, _BARE_ACTIONS, _BARE_NODE, _BARE_CONTENT, _BARE_PART = (
-    vars(model()) for model in (Event, EventActions, NodeInfo, types.Content, types.Part)
-)
 _OWN_FIELDS = ("id", "timestamp", "invocation_id", "author", "content", "actions", "node_info")
+
+
+def _has_only(model: type[BaseModel], *names: str) -> Callable[[object], bool]:
+    """A test that a value is just such a model, with no other field set."""
+    bare = vars(model())
+    others = [name for name in bare if name not in names]
+    read = itemgetter(*others) if others else len
+    unset = read(bare)
+    return lambda value: type(value) is model and read(value.__dict__) == unset
+
+
+_is_plain_event = _has_only(Event, *_OWN_FIELDS)
+_is_plain_actions = _has_only(EventActions, "state_delta")
+_is_plain_node = _has_only(NodeInfo, "path")
+_is_plain_content = _has_only(types.Content, "role", "parts")
+_is_plain_part = _has_only(types.Part, "text")
 
 _make_event, _make_actions, _make_node = maker(Event), maker(EventActions), maker(NodeInfo)
 _make_content, _make_part = maker(types.Content), maker(types.Part)
@@ -31,11 +46,11 @@ def plain_from_adk(event: Event) -> schema.Event | None:
         return None
     [part, *others] = content.parts
     if others or not (
-        _has_only(event, _BARE_EVENT, *_OWN_FIELDS)
-        and _has_only(event.actions, _BARE_ACTIONS, "state_delta")
-        and _has_only(node, _BARE_NODE, "path")
-        and _has_only(content, _BARE_CONTENT, "role", "parts")
-        and _has_only(part, _BARE_PART, "text")
+        _is_plain_event(event)
+        and _is_plain_actions(event.actions)
+        and _is_plain_node(node)
+        and _is_plain_content(content)
+        and _is_plain_part(part)
         and part.text
         and type(seconds) is float
         and 1e8 <= seconds < 1e11
@@ -50,13 +65,6 @@ def plain_from_adk(event: Event) -> schema.Event | None:
         dialect="adk",
         extra={"nodeInfo": {"path": node.path}} if node.path else None,
     )
-
-
-def _has_only(model: object, bare: dict[str, Any], *names: str) -> bool:
-    values = getattr(model, "__dict__", {}).copy()
-    for name in names:
-        values[name] = bare[name]
-    return values == bare
 
 
 def plain_to_adk(event: schema.Event) -> Event | None:

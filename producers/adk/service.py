@@ -1,6 +1,7 @@
 """The session service that google-adk is given in the place of its own."""
 
 import os
+from collections.abc import Awaitable
 from typing import Any
 
 from google.adk.errors import StaleSessionError
@@ -14,16 +15,18 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 
 from ...schema import (
     Conflict,
-    Event,
     InvalidInput,
     Record,
     SessionExists,
     SessionKey,
     SessionNotFound,
 )
+from ...schema.draft import Draft, draft_events
 from ...schema.record import Cursor
 from ...schema.state import scope_of
-from ...sessions import Log, Session, connect
+from ...sessions import Log, connect
+from ...sessions.client import Client
+from ...sessions.merging import append_after
 from ...sessions.settings import DEFAULT_TIMEOUT
 from .events import events_of, from_adk, storable_state
 from .places import catch_up, find_cursor, key_of, session_of
@@ -136,12 +139,13 @@ class TurnlogSessionService(BaseSessionService):
         """As `append_event`, for all of the events or none."""
         if not (whole := [event for event in events if not event.partial]):
             return list(events)
-        converted = list(map(from_adk, whole))
+        client, converted = await self.log.connections.client(), list(map(from_adk, whole))
         # Parallel agents share one session object, and are no rivals of each other.
-        async with (await self.log.connections.client()).lock(id(session)):
+        async with client.lock(id(session)):
             try:
-                converted = await completed(self.log, key_of(session), converted)
-                handle, records = await self._append(session, converted)
+                if len(converted) == 1 and converted[0].actions.rewind_before_invocation_id:
+                    converted = [await completed(client.reader, key_of(session), converted[0])]
+                records, news = await self._append(client, session, draft_events(converted))
             except Conflict as error:
                 raise StaleSessionError(str(error)) from error
             except SessionNotFound as error:
@@ -153,8 +157,7 @@ class TurnlogSessionService(BaseSessionService):
                 if event.actions.state_delta:
                     self._apply_temp_state(session, event)
                     self._trim_temp_delta_state(event)
-            catch_up(session, handle.records, own)
-            session._storage_update_marker = handle.cursor
+            catch_up(session, [record for record in news if record.event], own)
         return list(events)
 
     async def flush(self) -> None:
@@ -167,19 +170,23 @@ class TurnlogSessionService(BaseSessionService):
             await self.log.close()
 
     async def _append(
-        self, session: AdkSession, events: list[Event]
-    ) -> tuple[Session, list[Record]]:
-        cursor = session._storage_update_marker or await find_cursor(self.log, session)
-        handle = await self._handle(key_of(session), cursor)
+        self, client: Client, session: AdkSession, drafts: list[Draft]
+    ) -> tuple[list[Record], list[Record]]:
+        """Returns the drafts' records, and all that the session has yet to show."""
+        key = key_of(session)
+        seen = Cursor.parse(session._storage_update_marker or await find_cursor(self.log, session))
         try:
-            return handle, await handle.append_many(events)
+            records, news = await self._append_after(client, key, seen, drafts)
         except Conflict:
             # The rival may be a shallow copy of this session, whose events it shows already.
-            shown = await find_cursor(self.log, session) if session.events else cursor
-            if not Cursor.parse(shown).is_after(Cursor.parse(cursor)):
+            shown = Cursor.parse(await find_cursor(self.log, session)) if session.events else seen
+            if not shown.is_after(seen):
                 raise
-        handle = await self._handle(handle.key, shown)
-        return handle, await handle.append_many(events)
+            records, news = await self._append_after(client, key, seen := shown, drafts)
+        session._storage_update_marker = (news[-1].place if news else seen).text
+        return records, news
 
-    async def _handle(self, key: SessionKey, cursor: str) -> Session:
-        return Session.at(self.log.connections, key, cursor)
+    def _append_after(
+        self, client: Client, key: SessionKey, seen: Cursor, drafts: list[Draft]
+    ) -> Awaitable[tuple[list[Record], list[Record]]]:
+        return append_after(client, key, seen, drafts, None)
