@@ -24,7 +24,7 @@ async def texts(log, key=KEY):
 async def test_a_reply_is_kept_for_longer_than_its_flush_may_be_resent(deployment):
     async with deployment.connect(timeout=3600) as log:
         await log.create(KEY)
-    redis = deployment.redis.client()
+    redis = deployment.redis.client
     [reply] = redis.keys("turnlog:*:reply:*")
     assert redis.ttl(reply) > 3600
 
