@@ -15,7 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(
     r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?([Zz]|[+-]\d\d:?\d\d)", re.ASCII
 )
-_HELD = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d\.\d{9}Z", re.ASCII)
+_SECOND = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d\.", re.ASCII)
 # As seconds this is the year 5138 and as milliseconds 1973, so the two cannot be confused.
 _FIRST_MILLISECOND = 100_000_000_000
 
@@ -52,9 +52,8 @@ class Timestamp:
         if isinstance(value, Timestamp):
             return value
         try:
-            if type(value) is str and _HELD.fullmatch(value):
-                # Every append comes this way. Only the calendar is left to check.
-                _seconds_at_minute(value[:16])
+            if type(value) is str and len(value) == 30 and _is_held(value):
+                # Every append comes this way.
                 return cls(value)
             if isinstance(value, int | float) and not isinstance(value, bool):
                 scale = _NS if abs(value) < _FIRST_MILLISECOND else _NS // 1000
@@ -80,7 +79,7 @@ class Timestamp:
     def ns(self) -> int:
         """Nanoseconds since 1970."""
         text = self.text
-        return (_seconds_at_minute(text[:16]) + int(text[17:19])) * _NS + int(text[20:29])
+        return _seconds_at_minute(text[:16]) * _NS + int(text[17:19] + text[20:29])
 
     @property
     def seconds(self) -> float:
@@ -105,6 +104,15 @@ class Timestamp:
 
     def __repr__(self) -> str:
         return f"Timestamp({self.text!r})"
+
+
+def _is_held(text: str) -> bool:
+    return _is_second(text[:20]) and text.isascii() and text[20:29].isdigit() and text[29] == "Z"
+
+
+@lru_cache(maxsize=64)
+def _is_second(text: str) -> bool:
+    return bool(_SECOND.fullmatch(text)) and _seconds_at_minute(text[:16]) is not None
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 import msgspec
 
@@ -58,21 +58,20 @@ class GroupCommit:
         self._queue: deque[_Queued] = deque()
         self._new_future = asyncio.get_running_loop().create_future
         self._work = asyncio.Event()
+        self._flushing = self._was_alone = False
         self._unawaited: set[asyncio.Future[Receipt]] = set()
         link.spawn(self._run())
 
-    def send(
-        self, append: Append, deadline: float, *, cold: bool = False
-    ) -> asyncio.Future[Receipt]:
-        """Queue an append. `cold` says that Redis is unlikely to have the session's head."""
+    def send(self, append: Append, deadline: float, *, cold: bool = False) -> Awaitable[Receipt]:
+        """Await this at once. `cold` says that Redis is unlikely to have the session's head."""
         queued = _Queued(append, deadline, cold, self._new_future())
-        self._queue.append(queued)
-        self._work.set()
-        return queued.future
+        if self._was_alone and not (self._queue or self._flushing):
+            return self._send_alone(queued)
+        return self._enqueue(queued)
 
     async def send_unawaited(self, append: Append, deadline: float) -> None:
         """Queue an append whose failure is only logged. Waits while too many are unanswered."""
-        future = self.send(append, deadline)
+        future = self._enqueue(_Queued(append, deadline, False, self._new_future()))
         self._unawaited.add(future)
         future.add_done_callback(self._forget)
         if len(self._unawaited) >= UNAWAITED_APPENDS:
@@ -88,16 +87,28 @@ class GroupCommit:
         if not future.cancelled() and (error := future.exception()):
             logger.warning("A chunk may not have reached its viewers: %s", error)
 
+    def _enqueue(self, queued: _Queued) -> asyncio.Future[Receipt]:
+        self._queue.append(queued)
+        if not self._flushing:
+            self._work.set()
+        return queued.future
+
+    async def _send_alone(self, queued: _Queued) -> Receipt:
+        """With no others to gather, the writer's own task saves two turns of the event loop."""
+        try:
+            await self._flush([queued])
+        finally:
+            if self._queue:
+                self._work.set()
+        return await queued.future
+
     async def _run(self) -> None:
         batch: list[_Queued] = []
         try:
             while True:
                 await self._work.wait()
-                while batch := self._take():
-                    try:
-                        await self._flush(batch)
-                    except Exception as error:
-                        _fail(batch, error)
+                while not self._flushing and (batch := self._take()):
+                    await self._flush(batch)
                 self._work.clear()
         finally:
             _fail([*batch, *self._queue], _unknown("The client was closed."))
@@ -112,6 +123,15 @@ class GroupCommit:
         return batch
 
     async def _flush(self, batch: list[_Queued]) -> None:
+        self._flushing = True
+        try:
+            await self._write(batch)
+        except Exception as error:
+            _fail(batch, error)
+        finally:
+            self._flushing, self._was_alone = False, len(batch) == 1
+
+    async def _write(self, batch: list[_Queued]) -> None:
         if cold := [queued for queued in batch if queued.cold]:
             await self._seed(cold)
             batch = [queued for queued in batch if not queued.future.done()]
