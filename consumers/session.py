@@ -86,9 +86,7 @@ class _Batch:
 def _read_entry(partition: int, entry: streams.Entry, position: int) -> list[writes.Incoming]:
     """The records of an entry that history keeps. Raises `ValueError` if it is unreadable."""
     if not (lines := entry.lines()):
-        raise ValueError(
-            "The entry lacks turnlog's fields: epoch, follows, numbers and records."
-        )
+        raise ValueError("The entry lacks turnlog's fields: epoch, follows, numbers and records.")
     incoming = []
     for line in lines:
         if line.startswith(b'{"chunk":'):

@@ -1,7 +1,8 @@
 """Loading a session, as it is or as it was: its state, and a window of its events."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+import gc
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from ..schema import Record, SessionKey, Timestamp, Unavailable
@@ -15,20 +16,32 @@ R = TypeVar("R", Record, RawRecord)
 
 _ATTEMPTS = 20
 
+T = TypeVar("T")
+
 
 async def load(
-    client: Client, key: SessionKey, at: At | None, since: Timestamp | None, count: int | None
-) -> tuple[Snapshot, list[Record]]:
-    """Starts again if the session is made anew, or Redis restarts, in the middle of the read."""
+    client: Client,
+    key: SessionKey,
+    at: At | None,
+    since: Timestamp | None,
+    count: int | None,
+    convert: Callable[[Record], T],
+) -> tuple[Snapshot, list[T]]:
+    """Each event's record is converted as it is decoded, so the two are never all in memory.
+
+    Starts again if the session is made anew, or Redis restarts, in the middle of the read.
+    """
     reader, whole = client.reader, since is None and count is None
     for _ in range(_ATTEMPTS):
         with suppress(Vanished):
             if at is None:
-                snapshot, records = await reader.session(key, with_state=True), []
+                snapshot = await reader.session(key, with_state=True)
             else:
                 point = await find_point(reader, key, at)
                 snapshot, records = await read_past(client, point, whole=whole)
-            return snapshot, records or await _window(reader, snapshot, since, count)
+                if records:
+                    return snapshot, list(map(convert, records))
+            return snapshot, await _window(reader, snapshot, since, count, convert)
     raise Unavailable(f"Some records of {key} cannot be found. See `turnlog rebuild --check`.")
 
 
@@ -54,17 +67,37 @@ async def read_records(
 
 
 async def _window(
-    reader: Reader, snapshot: Snapshot, since: Timestamp | None, count: int | None
-) -> list[Record]:
-    """The records of the events timed at or after `since`, or the last `count` of those."""
-    first = 1
+    reader: Reader,
+    snapshot: Snapshot,
+    since: Timestamp | None,
+    count: int | None,
+    convert: Callable[[Record], T],
+) -> list[T]:
+    """The events timed at or after `since`, or the last `count` of those."""
+    first, window = 1, []
     if since:
         first = await reader.first_seq_from(snapshot, since)
     elif count is not None:
         first = max(1, snapshot.head.seq - count + 1)
     if first > snapshot.head.seq or count == 0:
-        return []
-    records = [r for r in await reader.records(snapshot.key, snapshot.span(first)) if r.event]
-    if since:
-        return [record for record in records if record.timestamp >= since][-(count or 0) :]
-    return records
+        return window
+    async for page in reader.pages(snapshot.key, snapshot.span(first)):
+        with _collector_paused():
+            for record in map(decode_record, page):
+                if record.event and not (since and record.timestamp < since):
+                    window.append(convert(record))
+    return window[-count:] if count else window
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A page makes thousands of objects and no cycle. Left on, the collector would take them for
+    growth, and walk the whole heap on every third load.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -31,10 +31,14 @@ def to_adk(event: Event) -> AdkEvent:
     return plain_to_adk(event) or build_event(adk_event(event))
 
 
+def shown_event(record: Record) -> AdkEvent | None:
+    """What google-adk is shown: the event whole, unless it is an import's correction of state."""
+    event = record.whole_event()
+    return to_adk(event) if event and not is_correction(event) else None
+
+
 def events_of(records: Iterable[Record]) -> list[AdkEvent]:
-    """The events that google-adk is shown: whole, and without an import's corrections of state."""
-    events = (record.whole_event() for record in records)
-    return [to_adk(event) for event in events if event and not is_correction(event)]
+    return [event for event in map(shown_event, records) if event is not None]
 
 
 def is_same(one: AdkEvent, other: AdkEvent) -> bool:

@@ -20,15 +20,17 @@ from ...schema import (
     SessionExists,
     SessionKey,
     SessionNotFound,
+    Timestamp,
 )
 from ...schema.draft import Draft, draft_events
 from ...schema.record import Cursor
-from ...schema.state import scope_of
-from ...sessions import Log, connect
+from ...schema.state import is_temp, scope_of
+from ...sessions import Log, Session, connect
 from ...sessions.client import Client
+from ...sessions.loading import load
 from ...sessions.merging import append_after
 from ...sessions.settings import DEFAULT_TIMEOUT
-from .events import events_of, from_adk, storable_state
+from .events import events_of, from_adk, shown_event, storable_state
 from .places import catch_up, find_cursor, key_of, session_of
 from .rewinds import completed
 from .uri import options_of
@@ -91,15 +93,17 @@ class TurnlogSessionService(BaseSessionService):
         key = SessionKey(app_name, user_id, session_id)
         count = config.num_recent_events if config else None
         after = config.after_timestamp if config else None
-        hidden = 0
+        since = None if after is None else Timestamp.of(after)
+        client, hidden = await self.log.connections.client(), 0
         while True:
             try:
                 asked = count and count + hidden
-                handle = await self.log.get(key, num_recent_events=asked, after=after)
+                snapshot, found = await load(client, key, None, since, asked, shown_event)
             except SessionNotFound:
                 return None
-            events = events_of(handle.records)
-            if not count or len(events) >= count or len(handle.records) != asked:
+            events = [event for event in found if event is not None]
+            if not count or len(events) >= count or len(found) != asked:
+                handle = Session(self.log.connections, snapshot, [])
                 return session_of(handle, events[-(count or 0) :])
             hidden += count - len(events)
 
@@ -154,7 +158,7 @@ class TurnlogSessionService(BaseSessionService):
             for record, event in zip(records, whole, strict=True):
                 if not event.actions.rewind_before_invocation_id:
                     own[record.seq] = event
-                if event.actions.state_delta:
+                if any(map(is_temp, event.actions.state_delta or ())):
                     self._apply_temp_state(session, event)
                     self._trim_temp_delta_state(event)
             catch_up(session, [record for record in news if record.event], own)
