@@ -16,6 +16,7 @@ from ..history.forks import read_unfinished_forks
 from ..schema import Conflict, Record, SessionKey, SessionNotFound, Timestamp, TurnlogError
 from ..schema.draft import Draft, draft_creation, draft_event, fingerprint
 from ..schema.event import new_id
+from ..schema.head import Head
 from ..schema.record import ForkPoint, RecordHeader, decode_record
 from ..schema.state import own_keys
 from .client import Client
@@ -44,8 +45,16 @@ async def fork(client: Client, source: Snapshot, key: SessionKey, progress: Prog
     except BaseException:
         # This only frees the space early. If it fails, the copy is cleared as abandoned.
         with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(TurnlogError):
-            await end_session(client, key, _guard(last))
+            await _clear_unfinished(client, key, last.incarnation)
         raise
+
+
+async def _clear_unfinished(client: Client, key: SessionKey, incarnation: int) -> None:
+    # The append that was cut short may have been written, so Redis is asked where the copy ends.
+    while True:
+        head = (await client.reader.snapshot(key, with_state=False)).unfinished
+        if head.incarnation != incarnation or await end_session(client, key, _guard(head)):
+            return
 
 
 async def clear_abandoned_forks(client: Client) -> None:
@@ -62,7 +71,7 @@ async def clear_abandoned_forks(client: Client) -> None:
         await anyio.sleep(_LOOK_SECONDS)
 
 
-def _guard(last: Record | RecordHeader) -> Guard:
+def _guard(last: Record | RecordHeader | Head) -> Guard:
     return Guard(incarnation=last.incarnation, seq=last.seq)
 
 

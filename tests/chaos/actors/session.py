@@ -13,9 +13,9 @@ from turnlog.consumers.session import _Batch
 add = _Batch.add
 
 
-def add_and_stop(batch, *args):
-    add(batch, *args)
-    if any(len(records) >= 10 for records in batch.incoming.values()):
+def add_and_stop(batch, partition, claim, entries):
+    add(batch, partition, claim, entries)
+    if batch.claims[partition].position - claim.position >= 10:
         _Batch.add = add
         os.kill(os.getpid(), signal.SIGSTOP)
 
