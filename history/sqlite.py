@@ -26,7 +26,7 @@ _WRITER_PRAGMAS = (
     # Redis is trimmed after a commit, so the commit must outlive a power cut.
     "synchronous = FULL",
     "secure_delete = ON",
-    "cache_size = -16000",
+    "cache_size = -8000",
     "wal_autocheckpoint = 2000",
     "journal_size_limit = 67108864",
 )
