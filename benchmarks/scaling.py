@@ -6,6 +6,7 @@ The time is that of the client, Redis and the session consumer together; for vie
 import asyncio
 import random
 import statistics
+from contextlib import asynccontextmanager
 
 from redis.asyncio import Redis
 
@@ -18,6 +19,7 @@ from .viewers import SSE, VIEWERS_A_SESSION, on_uvloop, trials
 SESSIONS, EVENTS, WATCHED_SESSIONS = 4_000, 20_000, 50
 CHUNKS_A_SECOND = 2000
 MOST_GROWTH = 1.25
+TURNS = 5
 
 _BATCH = 500
 
@@ -47,44 +49,68 @@ async def _redis_memory_at_rest(stage):
         return (await redis.info("memory"))["used_memory"] / MB
 
 
+@asynccontextmanager
 async def _among_cold_sessions(count):
     keys, [event] = workload.keys(count, "cold"), workload.events(1)
+    chosen = random.Random(0).sample(keys, SESSIONS)
+
+    async def turn(n):
+        work = _each(lambda key: log.append(key, event), some := chosen[n::TURNS])
+        return *await _cost(stage, log, work, len(some)), at_rest
+
     async with fresh_stage() as stage, stage.running() as log:
         await _each(log.create, keys)
         at_rest = await _redis_memory_at_rest(stage)
-        work = _each(lambda key: log.append(key, event), random.Random(0).sample(keys, SESSIONS))
-        return *await _cost(stage, log, work, SESSIONS), at_rest
+        yield turn
 
 
+@asynccontextmanager
 async def _in_a_long_session(count):
     [key] = workload.keys(1, "long")
 
     async def append_and_read_back(events):
+        before = (await log.get(key, num_recent_events=0)).seq
         await _each(lambda event: log.append(key, event), events)
         await drained(log)
-        assert sum([1 async for _ in log.records(key, first_seq=count + 1)]) == len(events)
+        assert sum([1 async for _ in log.records(key, first_seq=before + 1)]) == len(events)
+
+    async def turn(_):
+        events = workload.events(EVENTS // TURNS)
+        return await _cost(stage, log, append_and_read_back(events), len(events))
 
     async with fresh_stage() as stage, stage.running() as log:
         await log.create(key)
         for seed in range(1, count // _BATCH + 1):
             await log.append_many(key, workload.events(_BATCH, seed))
             await drained(log)
-        return await _cost(stage, log, append_and_read_back(workload.events(EVENTS)), EVENTS)
+        yield turn
 
 
+@asynccontextmanager
 async def _with_viewers(sessions):
+    async def turn(_):
+        return [(await trial(CHUNKS_A_SECOND, seconds=2)).cpu_a_chunk]
+
     async with trials(SSE, sessions) as trial:
-        return [statistics.median([(await trial(CHUNKS_A_SECOND)).cpu_a_chunk for _ in range(3)])]
+        yield turn
 
 
-async def _compare(work, noun, measure, size, *, each=1):
-    """Rows for what `measure(size)` gives, in the order of `figures`."""
+async def _in_turns(setting, size):
+    """The median figures at a size and at ten times that. Taking turns, they share the noise."""
+    async with setting(size) as small, setting(size * 10) as large:
+        turns = [(await small(n), await large(n)) for n in range(TURNS)]
+    sides = zip(*turns, strict=True)
+    return [list(map(statistics.median, zip(*side, strict=True))) for side in sides]
+
+
+async def _compare(work, noun, setting, size, *, each=1):
+    """Rows for what the turns of `setting(size)` give, in the order of `figures`."""
     figures = [
         ("CPU for each event", lambda seconds: f"{seconds * 1e6:.0f} µs"),
         ("the session consumer's memory", "{:.0f} MB".format),
         ("Redis's memory at rest", "{:.1f} MB".format),
     ]
-    small, large = await on_uvloop(measure(size)), await on_uvloop(measure(size * 10))
+    small, large = await on_uvloop(_in_turns(setting, size))
     return [
         Row(
             f"{work} {size * each * 10:,} {noun}: {figure}",

@@ -42,11 +42,17 @@ async def writers_rate(appends, make_events, *, arrived=None, seconds=None):
     return written / (time.perf_counter() - began)
 
 
-async def turnlog_rate(log, name):
+async def turnlog_rate(log, name, *, stored=True):
     keys = [key for wave in range(10) for key in workload.keys(WRITERS, f"{name}-{wave}")]
     await asyncio.gather(*map(log.create, keys))
     appends = [partial(log.append, key) for key in keys]
-    return await writers_rate(appends, workload.events, arrived=lambda: drained(log))
+    return await writers_rate(appends, workload.events, arrived=stored and partial(drained, log))
+
+
+async def rate_without_history():
+    """What the writers and Redis reach when they have the machine to themselves."""
+    async with fresh_stage() as stage, stage.connect() as log:
+        return await turnlog_rate(log, "alone", stored=False)
 
 
 async def faststream_rate(stage):
@@ -95,18 +101,19 @@ async def best_adk_rate(stage):
 
 
 async def measure():
-    ours, faststream = [], []
+    ours, faststream, unstored = [], [], []
     async with fresh_stage() as stage, stage.running() as log:
         for round in range(ROUNDS):
             ours.append(await turnlog_rate(log, f"round{round}"))
             faststream.append(await faststream_rate(stage))
+            unstored.append(await rate_without_history())
         adk, name = await best_adk_rate(stage)
-    rate = statistics.median(ours)
+    rate, faststream, unstored = map(statistics.median, (ours, faststream, unstored))
     others = [
-        ("FastStream, storing nothing", statistics.median(faststream), 3, 5),
+        ("FastStream, storing nothing", faststream, 3, 5),
         (f"google-adk's fastest ({name})", adk, 40, 60),
     ]
-    return [
+    rows = [
         Row(
             "64 writers, through to history",
             per_second(rate),
@@ -118,3 +125,6 @@ async def measure():
         )
         for peer, theirs, target, stretch in others
     ]
+    against = f"FastStream, storing nothing: {per_second(faststream)}"
+    work = "64 writers, to Redis only: the session consumer is stopped"
+    return [*rows, Row(work, per_second(unstored), against, unstored / faststream)]
