@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,9 @@ class Turn:
         self._ends = LooseEnds()
         self._unsure: list[Event] = []
         """An event whose append was cancelled or timed out. Appending it again is safe."""
+        self._first_seq = session.seq + 1
+        self._calling: set[str] = set()
+        """The ids of the turn's events that call a tool."""
         self._over = False
 
     async def play(self, team: Team) -> None:
@@ -85,20 +88,19 @@ class Turn:
     async def _close_calls_only(self) -> list[Event]:
         """Another writer has the floor. Still, no model takes a call that has no result."""
         key = self._session.key
-        async for record in self._log.records(key, first_seq=self._session.seq + 1):
-            if record.event and record.event.tool_results():
-                self._ends.add(record.event)
-        results = [event for event in self._ends.closing_events() if event.tool_results()]
-        if results and await self._is_same_session():
-            await self._log.append_many(key, results)
-            return results
-        return []
-
-    async def _is_same_session(self) -> bool:
-        now = await self._log.get(self._session.key, num_recent_events=0)
-        return (
-            Cursor.parse(now.cursor).incarnation == Cursor.parse(self._session.cursor).incarnation
-        )
+        while True:
+            now = await self._log.get(key, num_recent_events=0)
+            if _incarnation(now) != _incarnation(self._session):
+                return []
+            # Only the log knows if an unsure event was written, or another has answered a call.
+            ends = LooseEnds()
+            async for record in self._log.records(key, first_seq=self._first_seq):
+                if (event := record.event) and (event.id in self._calling or event.tool_results()):
+                    ends.add(event)
+            with suppress(Conflict):
+                if results := ends.closing_events():
+                    await self._log.append_many(key, results, expect=now.seq)
+                return results
 
     async def _pass_around(self, team: Team) -> None:
         agent = await self._attempt(partial(team.answering, self._message, self._past))
@@ -136,6 +138,8 @@ class Turn:
         if event.partial:
             await self._log.stream(self._session.key, event)
         else:
+            if event.tool_calls():
+                self._calling.add(event.id)
             try:
                 event = (await self._attempt(partial(self._session.append, event))).event
             except (asyncio.CancelledError, OutcomeUnknown):
@@ -153,3 +157,7 @@ class Turn:
             invocation_id=event.invocation_id or self._message.invocation_id,
             branch=event.branch or self._message.branch,
         )
+
+
+def _incarnation(session: Session) -> int:
+    return Cursor.parse(session.cursor).incarnation

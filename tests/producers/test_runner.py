@@ -251,6 +251,29 @@ async def test_a_turn_that_is_overtaken_only_closes_its_call(log, scripted):
     assert "unknown" in closing.tool_results()[0].response["error"]
 
 
+@pytest.mark.parametrize("written", [True, False])
+@pytest.mark.parametrize("unsure", ["call", "result"])
+async def test_an_overtaken_turn_closes_its_calls_as_the_log_has_them(
+    log, monkeypatch, unsure, written
+):
+    async def overtaken(session, event):
+        await log.append_many(KEY, [event] * written + [ask("Never mind", "newer")])
+        raise OutcomeUnknown("No answer")
+
+    async def run(context):
+        for name, event in (("call", call("pay", "c1")), ("result", result("pay", "c1"))):
+            if name == unsure:
+                monkeypatch.setattr("turnlog.sessions.Session.append", overtaken)
+            yield event
+
+    with pytest.raises(OutcomeUnknown):
+        await turn(log, agent_of(run))
+    events = (await log.get(KEY)).events
+    calls = [each.call_id for event in events for each in event.tool_calls()]
+    assert calls == [each.call_id for event in events for each in event.tool_results()]
+    assert len(calls) == (written or unsure == "result")
+
+
 async def test_one_runner_serves_one_event_loop_after_another(log, deployment, scripted):
     runner = Runner(deployment.connect(), scripted)
 
