@@ -18,6 +18,7 @@ from ...sessions import Log
 from .layouts import read_session
 from .loading import Imported, load_recording
 from .recording import Recording
+from .shared_state import Written
 
 STANDARD_INPUT = "-"
 DEFAULT_APP = "imported"
@@ -72,6 +73,7 @@ class _Run:
         self._ids = ids
         self._room = anyio.Semaphore(_FILES_AT_ONCE)
         self._last_to_touch: dict[object, anyio.Event] = {}
+        self._written: Written = {}
 
     async def start(
         self, tasks: TaskGroup, result: FileImport, advance: Callable[[float], None]
@@ -135,6 +137,7 @@ class _Run:
                     recording,
                     rename="session" not in self._ids,
                     progress=lambda done: advance((1 + done / max(recording.events, 1)) / 2),
+                    written=self._written,
                 )
             except (InvalidInput, Conflict, SessionNotFound) as error:
                 result.error = str(error)

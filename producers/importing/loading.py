@@ -10,7 +10,6 @@ from ...bus.appends import Guard
 from ...schema import (
     Conflict,
     Event,
-    EventActions,
     InvalidInput,
     Record,
     SessionExists,
@@ -20,14 +19,15 @@ from ...schema import (
     decode_event,
     encode_event,
 )
-from ...schema.codec import encode_sorted
-from ...schema.draft import Draft, draft_creation, draft_event, fingerprint
+from ...schema.draft import Draft, draft_creation, fingerprint
 from ...schema.event import new_id
 from ...schema.key import MAX_ID_BYTES
 from ...schema.state import apply_writes, scope_of
 from ...sessions import Log
-from ...sessions.export import CORRECTION_PREFIX, is_correction
+from ...sessions.export import is_correction
+from .corrections import differences, draft_correction, state_written
 from .recording import Entry, Recording
+from .shared_state import FileWriter, Written, is_restoration
 
 _MOST_IDS_TRIED = 100
 
@@ -51,6 +51,8 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """The keys that one more event set, because the source's state and its deltas disagree."""
     unlisted_keys: list[str]
     """The keys that events set and the source's state lacks. The session has them."""
+    kept_keys: list[str]
+    """The `user:` and `app:` keys that keep the log's value, though the source has another."""
 
 
 class DifferentRecording(InvalidInput):
@@ -89,17 +91,19 @@ async def load_recording(
     *,
     rename: bool = False,
     progress: Callable[[int], None] = lambda events_done: None,
+    written: Written | None = None,
 ) -> Imported:
     """Append what the session lacks. It is safe to stop this, repeat it, or run it twice at once.
 
     If the session holds a different recording, this raises `DifferentRecording`; with `rename` it
-    uses an id with a suffix instead, the same one on every run.
+    uses an id with a suffix instead, the same one on every run. Recordings that are given one
+    dict as `written` replace each other's shared values.
     """
     key.check()
     target = key
-    append = (await log.connections.client()).appender.append
     for _ in range(_MOST_IDS_TRIED):
-        load = Load(log, target, recording, append)
+        writer = FileWriter(log, {} if written is None else written)
+        load = Load(log, target, recording, writer.append, writer.folded)
         try:
             await load.run(progress)
         except DifferentRecording as different:
@@ -117,6 +121,7 @@ async def load_recording(
             renamed_from=None if target == key else key.session,
             corrected_keys=load.corrected_keys,
             unlisted_keys=recording.unlisted_keys,
+            kept_keys=sorted(differences(writer.unwritten, writer.kept)),
         )
     raise InvalidInput(f"{key} and {_MOST_IDS_TRIED} ids after it hold different recordings.")
 
@@ -124,7 +129,9 @@ async def load_recording(
 class Load:
     """One walk along a recording and a session, comparing where both go and appending beyond."""
 
-    def __init__(self, log: Log, key: SessionKey, recording: Recording, append: Append) -> None:
+    def __init__(
+        self, log: Log, key: SessionKey, recording: Recording, append: Append, state: dict[str, Any]
+    ) -> None:
         self.created = False
         self.added = 0
         self.corrected_keys: list[str] = []
@@ -134,8 +141,8 @@ class Load:
         self._send = append
         self._seq = -1
         self._incarnation = 0
-        self._state: dict[str, Any] = {}
-        """The fold of the session's own records up to `_seq`, blind to other sessions' writes."""
+        self._state = state
+        """Gets the fold of the session's records up to `_seq`, blind to other sessions' writes."""
         self._updated: Timestamp | None = None
         self._stored = log.records(key)
         self._at_head = False
@@ -224,7 +231,8 @@ class Load:
         if record.kind == "created":
             self._incarnation = record.incarnation
         self._seq, self._updated = record.seq, record.timestamp
-        apply_writes(self._state, {}, record.writes())
+        if not is_restoration(record):
+            apply_writes(self._state, {}, record.writes())
 
 
 def _is_stored_as(entry: Entry, record: Record) -> bool:
@@ -255,34 +263,6 @@ def _as_given(entry: Entry) -> Event:
 def _never_a_repeat(draft: Draft) -> Draft:
     # The recording has dropped its repeats. If the log dropped more, the two would never match.
     return replace(draft, fingerprints=f"{fingerprint(new_id())} {draft.fingerprints}".strip())
-
-
-def draft_correction(
-    delta: dict[str, Any],
-    timestamp: Timestamp | None,
-    *,
-    removed: Iterable[str] = (),
-    prefix: str = CORRECTION_PREFIX,
-) -> Draft:
-    actions = EventActions(state_delta=delta, removed_keys=tuple(removed))
-    return draft_event(
-        Event(id=prefix + new_id(), timestamp=timestamp, author="system", actions=actions)
-    )
-
-
-def differences(wanted: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
-    """The wanted values that the state does not have. As in JSON, 1 is not true."""
-    return {
-        key: value
-        for key, value in wanted.items()
-        if key not in state or encode_sorted(state[key]) != encode_sorted(value)
-    }
-
-
-def state_written(drafts: Iterable[Draft]) -> dict[str, Any]:
-    state: dict[str, Any] = {}
-    apply_writes(state, {}, (write for draft in drafts for write in draft.writes))
-    return state
 
 
 def _with_suffix(key: SessionKey, suffix: str) -> SessionKey:

@@ -1,8 +1,10 @@
-"""Brings in a store's `user:` and `app:` state without undoing what turnlog has written since.
+"""Brings in `user:` and `app:` state without undoing what turnlog has written since.
 
-Old deltas never decide a shared value. Only a **copy** does: a correction that gives keys the
-store's values. The log's copies also say what was imported last, so a later run can tell a value
-that only the store has changed, which it takes, from one that turnlog has changed, which it keeps.
+From a store, old deltas never decide a shared value. Only a **copy** does: a correction that gives
+keys the store's values. The log's copies also say what was imported last, so a later run can tell a
+value that only the store has changed, which it takes, from one that turnlog has changed.
+
+A file has only its deltas. Where they overwrite a live value, a **restoration** follows them.
 """
 
 import time
@@ -19,12 +21,60 @@ from ...schema.state import scope_of
 from ...sessions import Log
 from ...sessions.export import CORRECTION_PREFIX
 from ...sessions.reader import KEYS_A_PAGE
-from .loading import differences, draft_correction, state_written
+from .corrections import differences, draft_correction, state_written
 
 State = dict[str, Any]
+Written = dict[tuple[str, ...], Any]
+"""The shared values that one command has written, by owner and key."""
 
+_RESTORATION_PREFIX = CORRECTION_PREFIX + "kept."
 _COPY_PREFIX = CORRECTION_PREFIX + "copy."
 _STAND_IN = CORRECTION_PREFIX + "stand-in"
+
+
+class FileWriter:
+    """Appends a file's events. They replace a shared value only if the session itself, or an
+    earlier file of the same command, wrote that value.
+    """
+
+    def __init__(self, log: Log, written: Written) -> None:
+        self.folded: State = {}
+        """The session's own fold so far, which the caller keeps up."""
+        self.kept: State = {}
+        """The log's values that were kept."""
+        self.unwritten: State = {}
+        """The file's values for those keys."""
+        self._log = log
+        self._written = written
+
+    async def append(
+        self, key: SessionKey, drafts: list[Draft], guard: Guard | None
+    ) -> list[Record]:
+        if not (values := _shared_written(drafts)):
+            return await (await self._log.connections.client()).appender.append(key, drafts, guard)
+        names = {
+            k: (key.app, key.user, k) if scope_of(k) == "user" else (key.app, k) for k in values
+        }
+        earlier = {k: self._written[name] for k, name in names.items() if name in self._written}
+        kept: State = {}
+
+        async def restoring(shared: State) -> list[Draft]:
+            nonlocal kept
+            live = {k: shared[k] for k in values if k in shared}
+            # A value that the file only happens to pass through is still not the file's.
+            own = {k: value for k, value in self.folded.items() if k not in self.kept}
+            kept = differences(differences(live, own), earlier)
+            return drafts + _restoration(differences(kept, values), drafts[-1].timestamp)
+
+        records = await _append_given_shared(self._log, key, restoring, guard)
+        self.kept |= kept
+        self.unwritten |= {k: values[k] for k in kept}
+        self._written |= {names[k]: value for k, value in values.items() if k not in kept}
+        return records
+
+
+def is_restoration(record: Record) -> bool:
+    return bool(record.event and record.event.id.startswith(_RESTORATION_PREFIX))
 
 
 async def append_keeping_shared(
@@ -38,8 +88,7 @@ async def append_keeping_shared(
 
     A shared key that the log lacks gets the source's value, or null if it has none any more.
     """
-    written = {k: value for k, value in state_written(drafts).items() if scope_of(k) != "session"}
-    if not written:
+    if not (written := _shared_written(drafts)):
         return await (await log.connections.client()).appender.append(key, drafts, guard)
 
     async def corrected(shared: State) -> list[Draft]:
@@ -47,8 +96,7 @@ async def append_keeping_shared(
         source = await read_source() if written.keys() - shared.keys() else {}
         copied = {k: source.get(k) for k in written if k not in shared}
         timestamp = drafts[-1].timestamp
-        corrections = [draft_correction(restored, timestamp)] if restored else []
-        return drafts + corrections + _copy(copied, timestamp)
+        return drafts + _restoration(restored, timestamp) + _copy(copied, timestamp)
 
     return await _append_given_shared(log, key, corrected, guard)
 
@@ -77,6 +125,14 @@ async def copy_shared(log: Log, owner: tuple[str, ...], source: State) -> list[s
     if not carrier:
         await log.delete(stand_in)
     return sorted(kept)
+
+
+def _shared_written(drafts: list[Draft]) -> State:
+    return {k: value for k, value in state_written(drafts).items() if scope_of(k) != "session"}
+
+
+def _restoration(values: State, timestamp: Timestamp) -> list[Draft]:
+    return [draft_correction(values, timestamp, prefix=_RESTORATION_PREFIX)] if values else []
 
 
 def _copy(values: State, timestamp: Timestamp) -> list[Draft]:

@@ -183,7 +183,7 @@ class _Run:
             return (app or {}) | (self._tables.state(connection, "user", (key.app, key.user)) or {})
 
         append = partial(append_keeping_shared, self._log, partial(self._read, shared))
-        load = Load(self._log, key, recording, append)
+        load = Load(self._log, key, recording, append, {})
         await load.run()
         return load
 

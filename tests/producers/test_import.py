@@ -224,6 +224,26 @@ async def test_shared_state_ends_as_the_last_file_says_and_is_written_once(log, 
     assert await log.shared_state("shop", "ann") == live
 
 
+@pytest.mark.parametrize("padding", [0, 1000])
+async def test_old_files_replace_only_shared_values_that_they_wrote(log, save, padding):
+    live = {"user:plan": "pro", "user:name": "Ann", "app:v": 9}
+    await log.create(SessionKey("shop", "ann", "live"), state=live)
+    events = [delta({"user:plan": "pro", "user:n": 1}), *[line("hi")] * padding]
+    events += [delta({"user:plan": "free", "app:v": 1})]
+    state = {"user:plan": "free", "user:name": "A.", "app:v": 2, "user:n": 1}
+    files = [save("a", export(*events, state=state)), save("b", export(delta(state), id="s2"))]
+    for result in await import_files(log, files):
+        assert result.imported.kept_keys == sorted(live)
+    assert await log.shared_state("shop", "ann") == live | {"user:n": 1}
+
+    sessions = await log.list()
+    await import_files(log, files)
+    assert await log.list() == sessions
+
+    await import_files(log, [save("a", export(*events, delta({"user:n": 2, "app:v": 3})))])
+    assert await log.shared_state("shop", "ann") == live | {"user:n": 2}
+
+
 async def test_a_backup_does_not_undo_what_other_sessions_shared_since(log, save):
     other = SessionKey("shop", "ann", "other")
     await log.create(KEY)
