@@ -34,7 +34,10 @@ async def append_after(
     for seq, record in enumerate(new, seen.seq + 1):
         if record.seq != seq:
             # A repeat stands where it was first appended, perhaps among records not seen here.
-            return records, news + await _read_missed(client.reader, key, seen, run_id)
+            # Those after it are left for the next append, of which they may be rivals.
+            last_seq = max(each.seq for each in new)
+            missed = await _read_missed(client.reader, key, seen, run_id)
+            return records, news + [each for each in missed if each.seq <= last_seq]
     return records, news + new
 
 

@@ -119,6 +119,15 @@ async def test_a_retry_through_a_handle_is_no_conflict_with_itself(log):
     assert session.records == (await log.get(KEY)).records
 
 
+async def test_a_retry_does_not_carry_a_handle_past_a_newer_turn(log):
+    session, first = await log.create(KEY), say("One")
+    await log.append_many(KEY, [setting({"tab": 1}), first, ask("Never mind", "newer")])
+    await session.append(first)
+    assert (session.seq, session.state) == (2, {"tab": 1})
+    with pytest.raises(Conflict, match="newer turn"):
+        await session.append(say("Two"))
+
+
 async def test_parallel_branches_share_a_handle(log):
     session = await log.create(KEY)
     await asyncio.gather(*(session.append(say(str(n), "i1", last=n)) for n in range(20)))
