@@ -150,13 +150,19 @@ class Runs:
 
     async def _closing_events(self, read: RunsSnapshot, run: Run) -> list[Event]:
         ends, started = LooseEnds(), False
+        own, rivals = set[str](), set[str]()
         before = Cursor(seq=run.start_seq)
         async for raw in read_after(self._link.bus, self._reader, read.snapshot, before):
             if not started:
                 other = raw.header.kind == "run" and raw.decode().run
                 started = bool(other and (other.id, other.status) == (run.id, "running"))
             elif event := raw.decode().event:
-                ends.add(event)
+                if event.author == "user" and event.parts:
+                    # The first message is the run's. A later one begins a turn of another runner.
+                    own = own or {"", run.invocation_id, event.invocation_id}
+                    rivals |= {event.invocation_id} - own
+                if event.invocation_id not in rivals or event.tool_results():
+                    ends.add(event)
         return ends.closing_events()
 
     async def _take_step(

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from support.deployment import caught_up
-from support.events import KEY, call, chunk, result, say
+from support.events import KEY, ask, call, chunk, result, say
 from turnlog.bus.runs import RunKey, claim_runs, renew_runs
 from turnlog.schema import (
     Event,
@@ -143,6 +143,17 @@ async def test_a_run_cut_short_keeps_its_text_and_closes_its_calls(log, client):
         await session.append(say("Too late"))
     assert await client.runs.finish(KEY, "a", "done") is None
     assert (await log.get(KEY)).events == stored.events
+
+
+async def test_a_run_leaves_open_what_a_newer_turn_has_in_flight(log, client):
+    await log.submit(KEY, "Hi", run_id="a")
+    own = (await client.runs.start_next(KEY, "w", with_message=True)).run.invocation_id
+    newer = [ask("Never mind", "newer"), call("refund", "c2", "newer"), chunk("Ref", "newer")]
+    await log.append_many(KEY, [call("pay", "c1", own), *newer])
+    await client.runs.finish(KEY, "a", "failed")
+    stored = await log.get(KEY)
+    assert [each.call.call_id for each in stored.open_calls()] == ["c2"]
+    assert not any(event.interrupted for event in stored.events)
 
 
 async def test_open_runs_outlive_an_empty_redis(log, client, deployment):
