@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from google.adk.agents import BaseAgent, RunConfig
@@ -20,7 +21,7 @@ from ...schema.record import Cursor
 from ...sessions import Log, Session
 from ...sessions.client import Client
 from ...sessions.merging import append_after, check_running
-from ..failures import describe, exits_as_errors
+from ..failures import describe, exits_as_errors, outlasting_outages
 from .events import ABORTED, from_adk, to_adk
 from .service import TurnlogSessionService
 
@@ -95,7 +96,10 @@ class AdkDriver:
 
 
 class RunSessionService(TurnlogSessionService):
-    """The service of one run, which appends to its session only while the run goes on."""
+    """The service of one run, which appends to its session only while the run goes on.
+
+    Its appends wait out an outage, as the run's lease does.
+    """
 
     def __init__(self, log: Log, key: SessionKey, run_id: str) -> None:
         super().__init__(log=log)
@@ -118,8 +122,9 @@ class RunSessionService(TurnlogSessionService):
             return await super()._append_after(client, key, seen, drafts)
         # A session that was loaded after the run had ended would meet no record of that.
         if seen != self._running_at:
-            check_running(await client.runs.get(key, self._run_id))
-        records, news = await append_after(client, key, seen, drafts, self._run_id)
+            check_running(await outlasting_outages(partial(client.runs.get, key, self._run_id)))
+        append = partial(append_after, client, key, seen, drafts, self._run_id)
+        records, news = await outlasting_outages(append)
         self._running_at = news[-1].place if news else seen
         return records, news
 

@@ -199,6 +199,23 @@ async def test_a_run_that_was_ended_for_its_worker_writes_nothing_more(log):
     assert [each.text for each in await events(log)] == ["Hi"]
 
 
+async def test_an_answer_outlasts_an_outage_longer_than_an_appends_timeout(log, deployment):
+    async def work(_, *, task_status):
+        async with deployment.connect(timeout=0.2) as impatient:
+            target = agent([deployment.redis.kill, down.set, "Paid for"])
+            await Worker(impatient, target, grace=0).run(task_status=task_status)
+
+    down = asyncio.Event()
+    await log.create(KEY)
+    async with deployment.running(work):
+        first = await log.submit(KEY, "Hi")
+        await down.wait()
+        await asyncio.sleep(1)  # The length of the outage.
+        deployment.redis.start()
+        assert (await log.wait(KEY, first.id)).status == "done"
+    assert [each.text for each in await events(log)] == ["Hi", "Paid for"]
+
+
 def test_anything_else_is_refused_by_name():
     with pytest.raises(InvalidInput, match="not RunConfig"):
         AdkDriver(RunConfig())
