@@ -42,7 +42,7 @@ def open_postgres(url: str) -> "PostgresDatabase":
         from .postgres import PostgresDatabase
     except ImportError as error:
         raise Misconfigured(
-            "A PostgreSQL history needs psycopg. Install it with: pip install 'turnlog[postgres]'"
+            "A PostgreSQL history needs psycopg. In turnlog's clone, run: pip install '.[postgres]'"
         ) from error
     return PostgresDatabase(url)
 

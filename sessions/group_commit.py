@@ -10,8 +10,8 @@ import msgspec
 
 from ..bus.appends import Append, Flushed, Outcome, Writer
 from ..history.reads import read_seeds
-from ..schema import BusFull, OutcomeUnknown, SessionKey, TurnlogError, Unavailable
-from .link import Link
+from ..schema import BusFull, SessionKey, TurnlogError, Unavailable
+from .link import CLOSED, Link, unknown_outcome
 from .meters import meters
 
 logger = logging.getLogger("turnlog")
@@ -58,14 +58,15 @@ class GroupCommit:
         self._queue: deque[_Queued] = deque()
         self._new_future = asyncio.get_running_loop().create_future
         self._work = asyncio.Event()
-        self._flushing = self._was_alone = False
+        self._flushing: Sequence[_Queued] = ()
+        self._was_alone = False
         self._unawaited: set[asyncio.Future[Receipt]] = set()
         link.spawn(self._run())
 
     def send(self, append: Append, deadline: float, *, cold: bool = False) -> Awaitable[Receipt]:
         """Await this at once. `cold` says that Redis is unlikely to have the session's head."""
         queued = _Queued(append, deadline, cold, self._new_future())
-        if self._was_alone and not (self._queue or self._flushing):
+        if self._was_alone and not (self._queue or self._flushing or self._link.closed):
             return self._send_alone(queued)
         return self._enqueue(queued)
 
@@ -88,6 +89,8 @@ class GroupCommit:
             logger.warning("A chunk may not have reached its viewers: %s", error)
 
     def _enqueue(self, queued: _Queued) -> asyncio.Future[Receipt]:
+        if self._link.closed:
+            raise unknown_outcome(CLOSED)
         self._queue.append(queued)
         if not self._flushing:
             self._work.set()
@@ -111,7 +114,7 @@ class GroupCommit:
                     await self._flush(batch)
                 self._work.clear()
         finally:
-            _fail([*batch, *self._queue], _unknown("The client was closed."))
+            _fail([*batch, *self._flushing, *self._queue], unknown_outcome(CLOSED))
 
     def _take(self) -> list[_Queued]:
         batch, size = [], 0
@@ -123,13 +126,13 @@ class GroupCommit:
         return batch
 
     async def _flush(self, batch: list[_Queued]) -> None:
-        self._flushing = True
+        self._flushing = batch
         try:
             await self._write(batch)
         except Exception as error:
             _fail(batch, error)
         finally:
-            self._flushing, self._was_alone = False, len(batch) == 1
+            self._flushing, self._was_alone = (), len(batch) == 1
 
     async def _write(self, batch: list[_Queued]) -> None:
         if cold := [queued for queued in batch if queued.cold]:
@@ -174,7 +177,9 @@ class GroupCommit:
         while deadlines := [queued.deadline for queued in batch if not queued.future.done()]:
             now, deadline = time.monotonic(), min(deadlines)
             if deadline <= now:
-                _fail([queued for queued in batch if queued.deadline <= now], _unknown(cause))
+                _fail(
+                    [queued for queued in batch if queued.deadline <= now], unknown_outcome(cause)
+                )
                 continue
             try:
                 async with asyncio.timeout(deadline - now):
@@ -199,10 +204,6 @@ class GroupCommit:
         except TurnlogError:
             return False
         return known.weakness is None and known.replication_id == flushed.replication_id
-
-
-def _unknown(cause: str) -> OutcomeUnknown:
-    return OutcomeUnknown(f"The outcome of the append is unknown, and a retry is safe. {cause}")
 
 
 def _fail(batch: list[_Queued], error: Exception) -> None:

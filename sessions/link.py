@@ -14,9 +14,11 @@ from ..bus.guarantees import Guarantees
 from ..bus.server import Server
 from ..history import migrations, positions
 from ..history.database import Database
-from ..schema import Unavailable
+from ..schema import OutcomeUnknown, Unavailable
 from ..schema.head import HistoryEnd
 from .settings import Settings
+
+CLOSED = "The client was closed."
 
 _GUARANTEES_TTL = 5.0
 _NO_TLS_HINT = "If it is up and wants TLS, begin the URL with `rediss`."
@@ -30,6 +32,7 @@ class Link:
         self.settings = settings
         self.bus = bus
         self.history = history
+        self.closed = False
         self._guarantees = known
         self._asked = time.monotonic()
         self._asking = asyncio.Lock()
@@ -60,6 +63,7 @@ class Link:
         return cls(settings, bus, history, guarantees)
 
     async def close(self) -> None:
+        self.closed = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -81,6 +85,10 @@ class Link:
                     self._guarantees = await self.bus.server.guarantees()
                     self._asked = time.monotonic()
         return self._guarantees
+
+
+def unknown_outcome(cause: str) -> OutcomeUnknown:
+    return OutcomeUnknown(f"The outcome of the append is unknown, and a retry is safe. {cause}")
 
 
 async def _first_contact(server: Server, settings: Settings) -> Guarantees:

@@ -94,8 +94,9 @@ def _collector_paused() -> Iterator[None]:
     """A page makes thousands of objects and no cycle. Left on, the collector would take them for
     growth, and walk the whole heap on every third load.
     """
-    was_on = gc.isenabled()
-    gc.disable()
+    # Found off, it is left alone: the thread that paused it may be turning it on just now.
+    if was_on := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -6,7 +6,7 @@ import time
 from ..bus.log import Progress, wait_for_progress
 from ..history.reads import has_record
 from ..schema import OutcomeUnknown, TurnlogError
-from .link import Link
+from .link import CLOSED, Link, unknown_outcome
 
 _RETRY_PAUSE = 0.2
 _AFRESH_SECONDS = 0.9
@@ -21,7 +21,9 @@ class ProgressWatcher:
 
     def news(self) -> asyncio.Event:
         """Is set when history may have moved on from now, and at most about a second later."""
-        self._task = self._task or self._link.spawn(self._watch())
+        if not self._task:
+            self._task = self._link.spawn(self._watch())
+            self._task.add_done_callback(lambda _: self._wake())
         return self._news
 
     async def wait(self) -> None:
@@ -37,6 +39,8 @@ class ProgressWatcher:
                 # All that outlived the restart is in history now, so history can say.
                 history = self._link.history
                 return await history.read(lambda tx: has_record(tx, partition, position, epoch))
+            if self._link.closed:
+                raise unknown_outcome(CLOSED)
             if time.monotonic() > deadline:
                 raise OutcomeUnknown(
                     "Timed out waiting for the session consumer to store the append, since Redis "
@@ -57,5 +61,8 @@ class ProgressWatcher:
                 news, refreshed = {}, float("-inf")
                 await asyncio.sleep(_RETRY_PAUSE)
             self._known |= news
-            woken, self._news = self._news, asyncio.Event()
-            woken.set()
+            self._wake()
+
+    def _wake(self) -> None:
+        woken, self._news = self._news, asyncio.Event()
+        woken.set()

@@ -106,7 +106,7 @@ def test_without_the_extra_the_error_says_how_to_install_it():
     command = [sys.executable, "-c", program, "sessions", "--history", url]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 3
-    assert "pip install 'turnlog[postgres]'" in ended.stderr
+    assert "pip install '.[postgres]'" in ended.stderr
 
 
 async def test_a_newer_format_or_another_deployment_changes_nothing(deployment, postgres_server):

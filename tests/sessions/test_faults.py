@@ -13,6 +13,7 @@ from support.proxy import proxy_to
 from support.servers import RedisServer
 from support.waiting import eventually
 from turnlog.schema import BusFull, Conflict, Misconfigured, OutcomeUnknown, SessionKey
+from turnlog.schema.draft import draft_event
 
 without_fsync = pytest.mark.parametrize("fsync", [False])
 
@@ -280,3 +281,33 @@ async def test_a_history_older_than_redis_saw_is_refused(deployment, tmp_path):
             await log.append(KEY, setting({"n": 1}))
     async with deployment.connect() as log:
         assert len(await log.list()) == 2
+
+
+@pytest.mark.parametrize("alone", [True, False])
+async def test_closing_a_client_ends_the_append_that_it_is_resending(deployment, alone):
+    async with deployment.connect(timeout=3600) as log:
+        await log.create(KEY)
+        if not alone:
+            await asyncio.gather(*(log.append(KEY, say(text)) for text in "abc"))
+        deployment.redis.kill()
+        appending = asyncio.create_task(log.append(KEY, say("late")))
+        await asyncio.sleep(0)
+    with pytest.raises(OutcomeUnknown, match="closed"):
+        await asyncio.wait_for(appending, 20)
+
+
+@without_fsync
+async def test_closing_a_client_ends_the_append_that_waits_for_history(deployment):
+    async with deployment.connect(timeout=3600) as log:
+        creating = asyncio.create_task(log.create(KEY))
+        await eventually(lambda: log.list(KEY.app, KEY.user))
+    with pytest.raises(OutcomeUnknown, match="closed"):
+        await asyncio.wait_for(creating, 20)
+
+
+async def test_an_append_that_finds_its_client_closed_does_not_hang(deployment):
+    async with deployment.connect() as log:
+        await log.create(KEY)
+        client = await log.connections.client()
+    with pytest.raises(OutcomeUnknown, match="closed"):
+        await asyncio.wait_for(client.appender.append(KEY, [draft_event(say("late"))]), 20)
