@@ -1,4 +1,4 @@
-"""Asking for an erasure, and listing those on record. `erasing.py` has the steps."""
+"""Asking for an erasure, and listing those on record. `erasure_steps.py` has the steps."""
 
 import time
 from functools import partial
@@ -14,7 +14,7 @@ from ..schema.erasure import Erasure
 from ..schema.key import check_id
 from ..sessions import Log
 from ..sessions.reporting import Progress, no_progress
-from .erasing import STEPS, finish_erasures
+from .erasure_steps import STEPS, finish_erasures
 from .standing_in import standing_in
 
 AUDIT_WAIT_SECONDS = 120.0

@@ -11,14 +11,14 @@ from ..bus import log as streams
 from ..history import positions, writes
 from ..history.database import Transaction
 from ..history.positions import SESSION_CONSUMER, Claim
-from ..history.purging import find_purgeable
+from ..history.purging import find_purgeable, purge
 from ..schema import LeaseLost, Misconfigured, Timestamp
 from ..schema.record import decode_stored_record
 from ..sessions import Log
 from ..sessions.forking import clear_abandoned_forks
 from ..sessions.link import Link
 from ..sessions.meters import meters
-from .erasing import keep_finishing_erasures
+from .erasure_steps import keep_finishing_erasures
 from .loop import ConsumerLoop
 from .reaper import reap_runs
 
@@ -168,5 +168,5 @@ class SessionJob:
         self._trimmable = dict(self._places)
         history = self._link.history
         if deleted := await history.read(lambda tx: find_purgeable(tx, self._places)):
-            await history.write(lambda tx: writes.purge(tx, deleted))
+            await history.write(lambda tx: purge(tx, deleted))
         self._tidied = time.monotonic()

@@ -1,11 +1,11 @@
-"""Which deleted sessions' rows can go.
+"""Removing the rows of deleted sessions.
 
 They wait for the audit and for every consumer that runs, however long it is stuck. Only for a
 user's consumer that has stopped is there a limit, and even that one is told of every erasure.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..schema.record import RawRecord
 from .database import Transaction, row_id
@@ -14,6 +14,7 @@ HOLD_DAYS = 7
 """A consumer that has not run for so long is abandoned, and misses what was deleted before then."""
 
 _SESSIONS_A_ROUND = 200
+_RECORDS_A_ROUND = 5000
 
 
 def mark_seen(transaction: Transaction, consumer: str) -> bool:
@@ -31,6 +32,17 @@ def find_purgeable(transaction: Transaction, partitions: Iterable[int]) -> list[
         if _overdue(transaction, each, 1):
             found.update(_overdue(transaction, each, _SESSIONS_A_ROUND))
     return sorted(found)
+
+
+def purge(transaction: Transaction, session_ids: Sequence[int]) -> None:
+    """Remove deleted sessions' rows, no more at a time than keeps the write lock brief."""
+    allowance = _RECORDS_A_ROUND
+    for session_id in session_ids:
+        allowance -= len(list(transaction.run("purge_records", id=session_id, limit=allowance)))
+        if allowance == 0:
+            return
+        transaction.run("forget_backlogs", id=session_id)
+        transaction.run("purge_session", id=session_id)
 
 
 def _overdue(transaction: Transaction, partition: int, limit: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Storing records, with the sessions and state that follow from them; and purging them."""
+"""Storing records, with the sessions and state that follow from them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +13,6 @@ from ..schema.state import Write, is_shared
 from .database import Transaction, row_id
 from .runs import store_runs
 from .shared import store_shared_writes
-
-_PURGE_RECORDS = 5000
-
 
 Incoming = tuple[StoredRecord, bytes]
 """A record, decoded and as JSON."""
@@ -154,14 +151,3 @@ def store_marks(transaction: Transaction, marks: Mapping[int, str]) -> None:
 
 def store_dead_letters(transaction: Transaction, letters: Sequence[DeadLetter]) -> None:
     transaction.run_rows("add_dead_letters", letters)
-
-
-def purge(transaction: Transaction, session_ids: Sequence[int]) -> None:
-    """Remove deleted sessions' rows, no more at a time than keeps the write lock brief."""
-    allowance = _PURGE_RECORDS
-    for session_id in session_ids:
-        allowance -= len(list(transaction.run("purge_records", id=session_id, limit=allowance)))
-        if allowance == 0:
-            return
-        transaction.run("forget_backlogs", id=session_id)
-        transaction.run("purge_session", id=session_id)

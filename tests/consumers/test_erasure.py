@@ -19,7 +19,7 @@ from turnlog.consumers import (
     consume,
     consume_audit,
     consumer,
-    erasing,
+    erasure_steps,
     list_parked,
     remove_consumer,
     standing_in,
@@ -174,7 +174,7 @@ async def test_a_stream_loses_the_bytes_of_entries_that_share_a_node_with_later_
     await bare_log.create(BOB)
     await bare_log.create(ANN, state={"user:name": MARK})
     await bare_log.delete(ANN)
-    consuming, wait = deployment.consuming(), erasing.wait_until_applied
+    consuming, wait = deployment.consuming(), erasure_steps.wait_until_applied
     await consuming.__aenter__()
     monkeypatch.setattr("turnlog.bus.erasing.wait_until_applied", then_append)
     await drop_user((await bare_log.connections.client()).link.bus, "shop", USER)
@@ -255,10 +255,10 @@ class Crash(BaseException):
 
 
 STEPS = [
-    (erasing, "end_session"),
+    (erasure_steps, "end_session"),
     (in_history, "remove_user"),
-    (erasing, "drop_user"),
-    (erasing, "rewrite_files"),
+    (erasure_steps, "drop_user"),
+    (erasure_steps, "rewrite_files"),
     (in_history, "mark_done"),
 ]
 
@@ -292,8 +292,8 @@ async def test_a_slow_twin_of_an_erasure_spares_a_user_who_came_back(log):
     assert (await erase(log, "shop", USER)).erasure.id == stale.id
     await log.create(ANN, state={"user:name": "new"})
 
-    await erasing._take_out_of_history(client, stale)
-    await erasing._take_out_of_redis(client, stale)
+    await erasure_steps._take_out_of_history(client, stale)
+    await erasure_steps._take_out_of_redis(client, stale)
     assert (await log.get(ANN)).state == {"user:name": "new"}
 
 
