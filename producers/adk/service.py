@@ -1,9 +1,12 @@
 """The session service that google-adk is given in the place of its own."""
 
+import asyncio
 import os
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any
 
+import anyio
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -21,6 +24,7 @@ from ...schema import (
     SessionKey,
     SessionNotFound,
     Timestamp,
+    TurnlogError,
 )
 from ...schema.draft import Draft, draft_events
 from ...schema.record import Cursor
@@ -34,6 +38,9 @@ from .events import events_of, from_adk, shown_event, storable_state
 from .places import catch_up, find_cursor, key_of, session_of
 from .rewinds import completed
 from .uri import options_of
+
+_SETTLING_SECONDS = 1.0
+"""For how long an append goes on once it is cancelled."""
 
 
 class TurnlogSessionService(BaseSessionService):
@@ -149,19 +156,21 @@ class TurnlogSessionService(BaseSessionService):
             try:
                 if len(converted) == 1 and converted[0].actions.rewind_before_invocation_id:
                     converted = [await completed(client.reader, key_of(session), converted[0])]
-                records, news = await self._append(client, session, draft_events(converted))
+                drafts = draft_events(converted)
+                try:
+                    await self._append(client, session, whole, drafts)
+                except asyncio.CancelledError:
+                    # google-adk seals the turn by what `session` shows, so that must be the truth.
+                    with (
+                        anyio.move_on_after(_SETTLING_SECONDS, shield=True),
+                        suppress(TurnlogError),
+                    ):
+                        await self._append(client, session, whole, drafts)
+                    raise
             except Conflict as error:
                 raise StaleSessionError(str(error)) from error
             except SessionNotFound as error:
                 raise SessionNotFoundError(str(error)) from error
-            own = {}
-            for record, event in zip(records, whole, strict=True):
-                if not event.actions.rewind_before_invocation_id:
-                    own[record.seq] = event
-                if any(map(is_temp, event.actions.state_delta or ())):
-                    self._apply_temp_state(session, event)
-                    self._trim_temp_delta_state(event)
-            catch_up(session, [record for record in news if record.event], own)
         return list(events)
 
     async def flush(self) -> None:
@@ -174,9 +183,9 @@ class TurnlogSessionService(BaseSessionService):
             await self.log.close()
 
     async def _append(
-        self, client: Client, session: AdkSession, drafts: list[Draft]
-    ) -> tuple[list[Record], list[Record]]:
-        """Returns the drafts' records, and all that the session has yet to show."""
+        self, client: Client, session: AdkSession, events: list[AdkEvent], drafts: list[Draft]
+    ) -> None:
+        """Store the events' drafts, and move the session on. It is safe to repeat if it fails."""
         key = key_of(session)
         seen = Cursor.parse(session._storage_update_marker or await find_cursor(self.log, session))
         try:
@@ -188,7 +197,14 @@ class TurnlogSessionService(BaseSessionService):
                 raise
             records, news = await self._append_after(client, key, seen := shown, drafts)
         session._storage_update_marker = (news[-1].place if news else seen).text
-        return records, news
+        own = {}
+        for record, event in zip(records, events, strict=True):
+            if not event.actions.rewind_before_invocation_id:
+                own[record.seq] = event
+            if any(map(is_temp, event.actions.state_delta or ())):
+                self._apply_temp_state(session, event)
+                self._trim_temp_delta_state(event)
+        catch_up(session, [record for record in news if record.event], own)
 
     def _append_after(
         self, client: Client, key: SessionKey, seen: Cursor, drafts: list[Draft]

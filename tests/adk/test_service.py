@@ -97,6 +97,17 @@ async def test_appends_at_once_through_one_object_are_no_rivals(service, session
     assert session == await service.get_session(**IDS)
 
 
+async def test_a_cancelled_append_leaves_the_object_showing_what_was_stored(service):
+    session = await service.create_session(**IDS)
+    for steps in range(1, 20):
+        task = asyncio.create_task(service.append_event(session, event("Hi", {"n": steps})))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert session == await service.get_session(**IDS)
+
+
 @pytest.mark.parametrize("invocation", ["", "shared"])
 async def test_shallow_copies_take_turns_and_show_each_event_once(service, session, invocation):
     pair = [session, copy.copy(session)]
