@@ -31,11 +31,13 @@ class _Step(NamedTuple):
     answer: Run | None
     changed: Sequence[Run] = ()
     events: Sequence[Event] = ()
-    """Go before the change, and only if the session has had no record since it was read."""
+    """Go before the change."""
     opening: Event | None = None
     """Goes after it."""
     needs_head: bool = False
-    """The change too is made only if the session has had no record since it was read."""
+    """Whether the step holds only if the session has had no record since it was read. A start
+    notes the seq, and an end closes what it saw, so both do.
+    """
 
 
 class Taken(NamedTuple):
@@ -116,7 +118,8 @@ class Runs:
                 return _Step(attempt if mine else None)
             attempt = replace(first, status="running", worker=worker, start_seq=read.head.seq)
             opening = first.message if with_message else None
-            return _Step(attempt, [replace(attempt, message=None, trace=None)], opening=opening)
+            stored = replace(attempt, message=None, trace=None)
+            return _Step(attempt, [stored], opening=opening, needs_head=True)
 
         # A worker claims a session again if a start outlasts its reservation. Side by side, the
         # attempt that lost would take the other's start for its own, and the run would go twice.
@@ -142,7 +145,7 @@ class Runs:
             try:
                 events = [] if ending == "done" else await self._closing_events(read, run)
                 ended = replace(run, status=ending, stop=None, error=error)
-                await self._append(read, _Step(ended, [ended], events))
+                await self._append(read, _Step(ended, [ended], events, needs_head=True))
             except (Conflict, Vanished):
                 await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
             else:
@@ -199,10 +202,7 @@ class Runs:
             since=snapshot.position,
             since_epoch=snapshot.epoch,
         )
-        # A start notes the seq, and an end closes what it saw: both need the head unmoved.
-        if step.needs_head or any(
-            run.status != "queued" and run.worker and not run.stop for run in step.changed
-        ):
+        if step.needs_head:
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch
         drafts = [*map(draft_event, step.events), *draft_runs(step.changed, can_start=can_start)]
         if step.opening and step.answer:
