@@ -88,7 +88,7 @@ async def import_store(
         from .database import open_database
     except ImportError as error:
         raise InvalidInput(
-            "Reading a google-adk store needs the `adk` extra: pip install 'turnlog[adk]'"
+            "Reading a google-adk store needs an extra. In turnlog's clone: pip install '.[adk]'"
         ) from error
     location = url if isinstance(url, str) and _URL.match(url) else Path(url)
     name = without_secrets(location) if isinstance(location, str) else str(location)

@@ -319,5 +319,5 @@ async def test_a_url_that_cannot_be_used_is_explained_without_its_password(
 async def test_without_the_extra_the_error_says_what_to_install(log, store, monkeypatch):
     monkeypatch.delitem(sys.modules, adk_tables.__name__)
     monkeypatch.setitem(sys.modules, "google.adk.sessions", None)
-    with pytest.raises(InvalidInput, match=r"pip install 'turnlog\[adk\]'"):
+    with pytest.raises(InvalidInput, match=r"pip install '\.\[adk\]'"):
         await store.into(log)
