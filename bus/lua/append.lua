@@ -207,9 +207,6 @@ local function write_record(item, body, batch)
     if more[5] then
       dispatch(unpack(more[5], 1, 6))
     end
-    if kind == 'run' then
-      drop_applied(more[1][1])
-    end
   end
 end
 
@@ -285,7 +282,7 @@ local function run_append(first, last, body, options)
   end
 
   -- Where all items become records, their places follow from the head's.
-  local placed = not all_new and {} or nil
+  local placed, has_run = not all_new and {} or nil, false
   for item = first, last, ITEM_FIELDS do
     local kind, size, more, chunk = request[item], request[item + 3], request[item + 4], ''
     if repeats[item] then
@@ -298,6 +295,7 @@ local function run_append(first, last, body, options)
         chunk = write_chunk(side[2], body, size)
       else
         write_record(item, body, item == last_new and batch)
+        has_run = has_run or kind == 'run'
       end
       if more and more[3] then
         track_unclosed(side[3], more[3], more[4])
@@ -311,6 +309,9 @@ local function run_append(first, last, body, options)
     body = body + size
   end
   save_head()
+  if has_run then
+    drop_applied(side[4])
+  end
   return outcome('ok', placed)
 end
 
