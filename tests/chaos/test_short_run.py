@@ -10,8 +10,8 @@ from chaos.stage import PATIENCE, Plan, run_stage
 pytestmark = pytest.mark.timeout(400)
 
 
-def check(folder, bus, history="sqlite", **options):
-    plan = Plan(bus, history, seed=1, rate=500, long_rounds=0, crew=SMALL, **options)
+def check(folder, bus, history="sqlite", crew=SMALL, **options):
+    plan = Plan(bus, history, seed=1, rate=500, long_rounds=0, crew=crew, **options)
     # Other tests share the machine, so only `make chaos` holds recovery to its ten seconds.
     return Checker(run_stage(plan, folder), recovery_seconds=PATIENCE)
 
@@ -28,6 +28,19 @@ def test_every_promise_holds_under_faults(tmp_path, bus, history):
     counts = checker.counts()
     assert counts["faults"] == 8
     assert min(counts[each] for each in ("acknowledged events", "chunks viewed", "runs")) > 0
+
+
+@pytest.mark.parametrize(("bus", "restart"), [("fsync", faults.WHOLE), ("forgetful", faults.EMPTY)])
+def test_eight_writers_lose_nothing_as_consumers_and_redis_are_killed(
+    tmp_path, monkeypatch, bus, restart
+):
+    kills = [each for each in faults.ON_PROCESSES if each.name == "SIGKILL session"]
+    monkeypatch.setattr(faults, "ON_PROCESSES", kills)
+    crew = SMALL | {"writer": 8}
+    checker = check(tmp_path, bus, crew=crew, faults=4, overlap=2, on_redis=[restart])
+    assert checker.violations() == []
+    assert checker.counts()["faults"] == 4
+    assert checker.counts()["acknowledged events"] > 0
 
 
 def test_without_fencing_a_stale_commit_is_seen_to_destroy_events(tmp_path):
