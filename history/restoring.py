@@ -8,7 +8,7 @@ from . import erasures
 from .database import Transaction
 
 
-class Legacy(NamedTuple):
+class Inheritance(NamedTuple):
     """What must not go back in time with the records."""
 
     epoch: int = 0
@@ -18,10 +18,10 @@ class Legacy(NamedTuple):
     """The erased users of whom a consumer has yet to hear."""
 
 
-def read_legacy(transaction: Transaction) -> Legacy:
+def read_inheritance(transaction: Transaction) -> Inheritance:
     [(epoch, fence)] = transaction.run("highest_counters")
     untold = list(transaction.run("untold_users"))
-    return Legacy(epoch, fence, erasures.read_erasures(transaction), untold)
+    return Inheritance(epoch, fence, erasures.read_erasures(transaction), untold)
 
 
 def read_users(transaction: Transaction) -> list[tuple[str, str]]:
@@ -29,14 +29,14 @@ def read_users(transaction: Transaction) -> list[tuple[str, str]]:
     return list(transaction.run("users"))
 
 
-def inherit(transaction: Transaction, legacy: Legacy) -> None:
+def inherit(transaction: Transaction, inheritance: Inheritance) -> None:
     """Give a backup the counters of a later history, and erase the users that it has erased."""
     # Positions are about to be given out again. Cursors and consumers tell by these numbers.
-    transaction.run("lift_epochs", epoch=legacy.epoch)
-    transaction.run("lift_fences", fence=legacy.fence + 1)
+    transaction.run("lift_epochs", epoch=inheritance.epoch)
+    transaction.run("lift_fences", fence=inheritance.fence + 1)
     done = {each.id for each in erasures.read_erasures(transaction) if each.stage != "requested"}
-    missed = [each for each in legacy.erasures if each.id not in done]
-    known = [*read_users(transaction), *legacy.untold] if missed else []
+    missed = [each for each in inheritance.erasures if each.id not in done]
+    known = [*read_users(transaction), *inheritance.untold] if missed else []
     for erasure in missed:
         users = (user for app, user in known if app == erasure.app)
         # With no such user known, the erasure is only put on record.

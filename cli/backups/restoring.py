@@ -30,7 +30,7 @@ from ...sessions.reporting import Progress
 from ..blocking import with_progress
 from ..embedded.folder import AlreadyRunning, claim_folder, prepare_folder, try_lock
 from ..embedded.server import redis_stopped
-from .legacy import legacy_of_audit, legacy_of_history
+from .inheritance import inheritance_of_audit, inheritance_of_history
 from .manifest import AUDIT, AUDIT_KEY, HISTORY, Manifest, damaged, read_manifest, seal
 
 PATIENCE_SECONDS = 60
@@ -179,11 +179,11 @@ async def _apply(settings: Settings, backup: Path) -> None:
     """Every step can be taken twice."""
     target, manifest = history_to_replace(settings), read_manifest(backup)
     async with _opened(target) as history:
-        legacy = await legacy_of_history(history, manifest)
+        inheritance = await inheritance_of_history(history, manifest)
     async with _opened(backup / HISTORY) as history:
-        legacy = legacy or await legacy_of_audit(settings, history, manifest)
-        await history.write(partial(inherit, legacy=legacy))
-        if legacy.erasures:
+        inheritance = inheritance or await inheritance_of_audit(settings, history, manifest)
+        await history.write(partial(inherit, inheritance=inheritance))
+        if inheritance.erasures:
             await history.scrub()
     _remove(settings.directory / _REDIS_DATA)
     sync(settings.directory / "redis")
