@@ -177,5 +177,7 @@ def _remarks(imported: Imported, defaults: dict[str, str]) -> Iterator[str]:
         yield f"The id has a suffix, because {imported.renamed_from!r} holds a different recording."
     if keys := imported.corrected_keys:
         yield f"One more event gives these keys the values of the file's state: {', '.join(keys)}."
+    if keys := imported.kept_keys:
+        yield f"The log keeps its own values of {', '.join(keys)}."
     if keys := imported.unlisted_keys:
         yield f"Set by its events and kept, though the file's state lacks them: {', '.join(keys)}."
