@@ -20,6 +20,7 @@ ABORTED = "INVOCATION_ABORTED"
 
 _DUMP: dict[str, Any] = {"by_alias": True, "exclude_none": True}
 _DELTA: Any = {"actions": {"state_delta"}}
+_EXACT_IN_JSON = (int, bool, type(None))
 
 
 def from_adk(event: AdkEvent) -> Event:
@@ -48,7 +49,15 @@ def is_same(one: AdkEvent, other: AdkEvent) -> bool:
 
 def storable_state(state: Mapping[str, Any]) -> dict[str, Any]:
     """State without its `temp:` keys. A value that has no JSON form becomes its `str`."""
-    return _jsonable(without_temp(state))
+    kept = without_temp(state)
+    for key, value in kept.items():
+        if not (_is_ascii(key) and (type(value) in _EXACT_IN_JSON or _is_ascii(value))):
+            return _jsonable(kept)
+    return kept
+
+
+def _is_ascii(value: object) -> bool:
+    return type(value) is str and value.isascii()
 
 
 def _stored(event: AdkEvent) -> Event:

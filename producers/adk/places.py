@@ -4,6 +4,7 @@ The object holds nothing of turnlog's but a cursor, so it can be copied, pickled
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from google.adk.errors import StaleSessionError
 from google.adk.events import Event as AdkEvent
@@ -14,11 +15,19 @@ from ...schema import Record, SessionKey
 from ...sessions import Log, Session
 from .events import events_of, is_same
 
+CURSOR = "_storage_update_marker"
+"""The private attribute in which google-adk lets a store keep its place."""
+
 _SEARCH_GROWTH = 16
 
 
 def key_of(session: AdkSession) -> SessionKey:
     return SessionKey(session.app_name, session.user_id, session.id)
+
+
+def private_of(session: AdkSession) -> dict[str, Any]:
+    """Its private attributes, which pydantic is slow to reach by name."""
+    return cast(dict[str, Any], session.__pydantic_private__)
 
 
 def session_of(handle: Session, events: list[AdkEvent]) -> AdkSession:
@@ -31,7 +40,7 @@ def session_of(handle: Session, events: list[AdkEvent]) -> AdkSession:
         last_update_time=handle.updated.seconds,
     )
     session.events = events
-    session._storage_update_marker = handle.cursor
+    private_of(session)[CURSOR] = handle.cursor
     return session
 
 

@@ -35,7 +35,7 @@ from ...sessions.loading import load
 from ...sessions.merging import append_after
 from ...sessions.settings import DEFAULT_TIMEOUT
 from .events import events_of, from_adk, shown_event, storable_state
-from .places import catch_up, find_cursor, key_of, session_of
+from .places import CURSOR, catch_up, find_cursor, key_of, private_of, session_of
 from .rewinds import completed
 from .uri import options_of
 
@@ -186,8 +186,8 @@ class TurnlogSessionService(BaseSessionService):
         self, client: Client, session: AdkSession, events: list[AdkEvent], drafts: list[Draft]
     ) -> None:
         """Store the events' drafts, and move the session on. It is safe to repeat if it fails."""
-        key = key_of(session)
-        seen = Cursor.parse(session._storage_update_marker or await find_cursor(self.log, session))
+        key, private = key_of(session), private_of(session)
+        seen = Cursor.parse(private.get(CURSOR) or await find_cursor(self.log, session))
         try:
             records, news = await self._append_after(client, key, seen, drafts)
         except Conflict:
@@ -196,7 +196,7 @@ class TurnlogSessionService(BaseSessionService):
             if not shown.is_after(seen):
                 raise
             records, news = await self._append_after(client, key, seen := shown, drafts)
-        session._storage_update_marker = (news[-1].place if news else seen).text
+        private[CURSOR] = (news[-1].place if news else seen).text
         own = {}
         for record, event in zip(records, events, strict=True):
             if not event.actions.rewind_before_invocation_id:
