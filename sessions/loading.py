@@ -1,8 +1,9 @@
 """Loading a session, as it is or as it was: its state, and a window of its events."""
 
 import gc
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from ..schema import Record, SessionKey, Timestamp, Unavailable
@@ -13,35 +14,53 @@ from .reader import Reader, Snapshot, Vanished
 from .travel import At, find_point, read_past
 
 R = TypeVar("R", Record, RawRecord)
+T = TypeVar("T")
 
 _ATTEMPTS = 20
 
-T = TypeVar("T")
-
 
 async def load(
-    client: Client,
+    client: Client, key: SessionKey, at: At | None, since: Timestamp | None, count: int | None
+) -> tuple[Snapshot, list[Record]]:
+    """The records of the events timed at or after `since`, or the last `count` of those."""
+
+    def decode(data: bytes) -> Record | None:
+        record = decode_record(data)
+        return record if record.event and not (since and record.timestamp < since) else None
+
+    async def as_it_was(at: At) -> tuple[Snapshot, list[Record]]:
+        point = await find_point(client.reader, key, at)
+        snapshot, records = await read_past(client, point, whole=since is None and count is None)
+        return snapshot, records or await _window(client.reader, snapshot, since, count, decode)
+
+    if at is None:
+        return await load_with(decode, client.reader, key, since, count)
+    return await _undisturbed(key, partial(as_it_was, at))
+
+
+async def load_with(
+    decode: Callable[[bytes], T | None],
+    reader: Reader,
     key: SessionKey,
-    at: At | None,
     since: Timestamp | None,
     count: int | None,
-    convert: Callable[[Record], T],
 ) -> tuple[Snapshot, list[T]]:
-    """Each event's record is converted as it is decoded, so the two are never all in memory.
-
-    Starts again if the session is made anew, or Redis restarts, in the middle of the read.
+    """As `load`, in a form of the caller's. `decode` leaves out, by giving None, the records that
+    have no event and the events before `since`.
     """
-    reader, whole = client.reader, since is None and count is None
+
+    async def as_it_is() -> tuple[Snapshot, list[T]]:
+        snapshot = await reader.session(key, with_state=True)
+        return snapshot, await _window(reader, snapshot, since, count, decode)
+
+    return await _undisturbed(key, as_it_is)
+
+
+async def _undisturbed(key: SessionKey, read: Callable[[], Awaitable[T]]) -> T:
+    """Starts again if the session is made anew, or Redis restarts, in the middle of the read."""
     for _ in range(_ATTEMPTS):
         with suppress(Vanished):
-            if at is None:
-                snapshot = await reader.session(key, with_state=True)
-            else:
-                point = await find_point(reader, key, at)
-                snapshot, records = await read_past(client, point, whole=whole)
-                if records:
-                    return snapshot, list(map(convert, records))
-            return snapshot, await _window(reader, snapshot, since, count, convert)
+            return await read()
     raise Unavailable(f"Some records of {key} cannot be found. See `turnlog rebuild --check`.")
 
 
@@ -71,9 +90,8 @@ async def _window(
     snapshot: Snapshot,
     since: Timestamp | None,
     count: int | None,
-    convert: Callable[[Record], T],
+    decode: Callable[[bytes], T | None],
 ) -> list[T]:
-    """The events timed at or after `since`, or the last `count` of those."""
     first, window = 1, []
     if since:
         first = await reader.first_seq_from(snapshot, since)
@@ -83,9 +101,7 @@ async def _window(
         return window
     async for page in reader.pages(snapshot.key, snapshot.span(first)):
         with _collector_paused():
-            for record in map(decode_record, page):
-                if record.event and not (since and record.timestamp < since):
-                    window.append(convert(record))
+            window += [each for each in map(decode, page) if each is not None]
     return window[-count:] if count else window
 
 

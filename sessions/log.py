@@ -143,7 +143,7 @@ class Log:
         """
         _check_count("num_recent_events", num_recent_events)
         since = None if after is None else Timestamp.of(after)
-        loaded = await load(await self._client(), key, at, since, num_recent_events, lambda r: r)
+        loaded = await load(await self._client(), key, at, since, num_recent_events)
         return Session(self.connections, *loaded)
 
     async def blame(self, key: SessionKey, *, at: At | None = None) -> dict[str, Origin]:

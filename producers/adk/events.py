@@ -10,10 +10,11 @@ from pydantic_core import to_jsonable_python
 
 from ...schema import Event, InvalidInput, Record, adk_event
 from ...schema.dialects import decode_adk_dump, parse_json
+from ...schema.record import decode_record
 from ...schema.state import without_temp
 from ...sessions.export import is_correction
 from .building import build_event
-from .plain import plain_from_adk, plain_to_adk
+from .plain import plain_from_adk, plain_from_record
 
 ABORTED = "INVOCATION_ABORTED"
 """The error code of the events with which google-adk seals a cancelled turn."""
@@ -29,17 +30,24 @@ def from_adk(event: AdkEvent) -> Event:
 
 
 def to_adk(event: Event) -> AdkEvent:
-    return plain_to_adk(event) or build_event(adk_event(event))
+    return build_event(adk_event(event))
 
 
-def shown_event(record: Record) -> AdkEvent | None:
+def decode_shown(after: float | None, data: bytes) -> AdkEvent | None:
+    """What google-adk is shown of a stored record, if that is not timed before `after`."""
+    if (event := plain_from_record(data)) is None:
+        event = _shown(decode_record(data))
+    return None if event is None or (after is not None and event.timestamp < after) else event
+
+
+def _shown(record: Record) -> AdkEvent | None:
     """What google-adk is shown: the event whole, unless it is an import's correction of state."""
     event = record.whole_event()
     return to_adk(event) if event and not is_correction(event) else None
 
 
 def events_of(records: Iterable[Record]) -> list[AdkEvent]:
-    return [event for event in map(shown_event, records) if event is not None]
+    return [event for event in map(_shown, records) if event is not None]
 
 
 def is_same(one: AdkEvent, other: AdkEvent) -> bool:

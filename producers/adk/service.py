@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -31,10 +32,10 @@ from ...schema.record import Cursor
 from ...schema.state import is_temp, scope_of
 from ...sessions import Log, Session, connect
 from ...sessions.client import Client
-from ...sessions.loading import load
+from ...sessions.loading import load_with
 from ...sessions.merging import append_after
 from ...sessions.settings import DEFAULT_TIMEOUT
-from .events import events_of, from_adk, shown_event, storable_state
+from .events import decode_shown, events_of, from_adk, storable_state
 from .places import CURSOR, catch_up, find_cursor, key_of, private_of, session_of
 from .rewinds import completed
 from .uri import options_of
@@ -101,18 +102,17 @@ class TurnlogSessionService(BaseSessionService):
         count = config.num_recent_events if config else None
         after = config.after_timestamp if config else None
         since = None if after is None else Timestamp.of(after)
-        client, hidden = await self.log.connections.client(), 0
+        reader, decode = (await self.log.connections.client()).reader, partial(decode_shown, after)
+        asked = count
         while True:
             try:
-                asked = count and count + hidden
-                snapshot, found = await load(client, key, None, since, asked, shown_event)
+                snapshot, events = await load_with(decode, reader, key, since, asked)
             except SessionNotFound:
                 return None
-            events = [event for event in found if event is not None]
-            if not count or len(events) >= count or len(found) != asked:
+            if not (count and asked) or since or len(events) >= count or asked >= snapshot.head.seq:
                 handle = Session(self.log.connections, snapshot, [])
                 return session_of(handle, events[-(count or 0) :])
-            hidden += count - len(events)
+            asked += count - len(events)  # Some were not for google-adk to see.
 
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None

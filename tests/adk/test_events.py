@@ -14,10 +14,12 @@ from support.adk_values import filled
 from support.deployment import caught_up
 from support.events import KEY, say
 from support.strategies import events, seeded
-from turnlog.producers.adk.events import from_adk, to_adk
-from turnlog.producers.adk.plain import plain_from_adk
+from turnlog.producers.adk.events import decode_shown, from_adk, to_adk
+from turnlog.producers.adk.plain import plain_from_adk, plain_from_record
 from turnlog.schema import Event, InvalidInput, Timestamp, adk_event, decode_event
+from turnlog.schema.codec import encode
 from turnlog.schema.draft import draft_event
+from turnlog.schema.record import Record, decode_record
 
 HI = types.Part(text="Hi")
 
@@ -25,6 +27,10 @@ HI = types.Part(text="Hi")
 def exactly(event):
     """More than `==` compares: the type of each value, and which fields count as set."""
     return repr(event), event.model_dump(exclude_unset=True)
+
+
+def stored(event):
+    return encode(Record(kind="event", key=KEY, seq=1, event=event))
 
 
 async def reloaded(service, *events):
@@ -58,8 +64,17 @@ def test_an_event_is_built_as_pydantic_would_validate_it(event):
 @given(events, st.sampled_from(Event.__struct_fields__), st.sampled_from([None, "adk"]))
 def test_a_plain_message_with_any_one_field_more_is_built_likewise(other, field, dialect):
     plain = say("Hi", n=1).replace(dialect=dialect)
-    event = plain.replace(**{field: getattr(other, field) or getattr(plain, field)})
-    assert exactly(to_adk(event)) == exactly(AdkEvent.model_validate(adk_event(event)))
+    assert plain_from_record(stored(plain))
+    data = stored(plain.replace(**{field: getattr(other, field) or getattr(plain, field)}))
+    validated = AdkEvent.model_validate(adk_event(decode_record(data).event))
+    assert exactly(decode_shown(None, data)) == exactly(validated)
+
+
+@pytest.mark.parametrize("dialect", [None, "adk"])
+@pytest.mark.parametrize("node", [{"path": "root/guide"}, {"path": "a", "outputFor": ["b"]}, {}])
+def test_a_plain_message_keeps_its_node(dialect, node):
+    event = say("Hi").replace(dialect=dialect, extra={"nodeInfo": node})
+    assert exactly(decode_shown(None, stored(event))) == exactly(to_adk(event))
 
 
 @pytest.mark.parametrize("blank", [False, True])
