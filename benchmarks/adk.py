@@ -32,6 +32,16 @@ async def load_times(services):
     return await median_times([partial(load, service) for service in services], rounds=LOADS)
 
 
+async def with_tool_calls(services):
+    """Replace the session by one whose events have no short cut."""
+    calls = [call.replace(id=f"e{n}") for n, call in enumerate(workload.tool_calls(SESSION_EVENTS))]
+    for service in services:
+        await service.delete_session(**SESSION)
+        await service.append_events(
+            await service.create_session(**SESSION), workload.for_adk(calls)
+        )
+
+
 def time_row(work, times, names, at_most):
     ours, *others = times
     best, name = min(zip(others, names, strict=True))
@@ -62,6 +72,9 @@ async def measure():
         appends = await append_times(services)
         await drained(log)
         loads = await load_times(services)
+        await with_tool_calls(services)
+        await drained(log)
+        call_loads = await load_times(services)
     rate, against = statistics.median(rates), f"its fastest ({name}): {per_second(best)}"
     work = "google-adk: 64 sessions appending, through to history"
     return [
@@ -75,4 +88,5 @@ async def measure():
         ),
         time_row("one append, median up to 1,000 events", appends, theirs, 0.25),
         time_row("load 1,000 events", loads, theirs, 0.5),
+        time_row("load 1,000 tool calls", call_loads, theirs, 1),
     ]

@@ -19,11 +19,12 @@ from redis.asyncio import Redis
 from turnlog.producers import import_files
 from turnlog.producers.adk import TurnlogSessionService
 from turnlog.producers.adk.events import to_adk
-from turnlog.schema import Event, SessionKey, decode_event, encode_event
+from turnlog.schema import Event, SessionKey, encode_event
 from turnlog.schema.draft import draft_creation
 from turnlog.sessions import export_session
 from turnlog.sessions.lifecycle import begin_session
 
+from . import workload
 from .harness import cpu_seconds, drained, fresh_stage
 from .report import Row
 from .viewers import API_KEY, session_path, turnlog_gateway
@@ -45,24 +46,13 @@ def _messages(text):
     return lambda count: [Event.message("user", text) for _ in range(count)]
 
 
-def _from_adk(part, **fields):
-    content = {"role": "model", "parts": [part]}
-    return decode_event({"author": "guide", "invocationId": "i", "content": content, **fields})
-
-
-def _tool_calls(count):
-    usage = {"promptTokenCount": 9, "promptTokensDetails": [{"modality": "TEXT", "tokenCount": 9}]}
-    calls = ({"id": f"c{n}", "name": "weather", "args": {"city": "Oslo"}} for n in range(count))
-    return [_from_adk({"functionCall": call}, usageMetadata=usage) for call in calls]
-
-
 def _long_text(kilobytes):
     return [Event.message("user", "two lamps " * 100 * kilobytes)]
 
 
 def _long_result(kilobytes):
     rows = [{"id": "a1b2c3d4e5f6", "tags": ["lamp", "vase"], "n": 1.5}] * 18 * kilobytes
-    return [_from_adk({"functionResponse": {"name": "query", "response": {"rows": rows}}})]
+    return [workload.from_adk({"functionResponse": {"name": "query", "response": {"rows": rows}}})]
 
 
 def _large_state(keys):
@@ -72,7 +62,7 @@ def _large_state(keys):
 INPUTS = (
     Input("Tiny events in one session", 1000, "events", _messages("a")),
     Input("Text that is not ASCII", 1000, "events", _messages("注文は月曜日に発送 😀\n" * 30)),
-    Input("Tool calls with token counts", 1000, "events", _tool_calls),
+    Input("Tool calls with token counts", 1000, "events", workload.tool_calls),
     Input("One event of text", 1000, "kB", _long_text),
     Input("One tool result", 1000, "kB", _long_result),
     Input("State, 100 bytes a key", 10_000, "keys", _large_state),
