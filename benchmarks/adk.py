@@ -1,7 +1,10 @@
 """Through google-adk's interface, against the best of its own durable services for each row."""
 
 import statistics
+from contextlib import asynccontextmanager
 from functools import partial
+
+from turnlog.producers.adk import TurnlogSessionService
 
 from . import peers, workload
 from .harness import drained, fresh_stage, median_times
@@ -9,8 +12,16 @@ from .report import Row, milliseconds, per_second
 from .throughput import ROUNDS, adk_rate, best_adk_rate
 
 SESSION_EVENTS = 1000
+GROWN_SESSIONS = 5
 LOADS = 30
 SESSION = {"app_name": "shop", "user_id": "ann", "session_id": "long"}
+
+
+@asynccontextmanager
+async def contenders():
+    """On new servers: google-adk's Redis service leaves hundreds of megabytes to write out."""
+    async with fresh_stage() as stage, stage.running() as log, peers.adk_services(stage) as theirs:
+        yield log, [TurnlogSessionService(log=log), *theirs.values()], list(theirs)
 
 
 async def append_times(services):
@@ -57,8 +68,6 @@ def time_row(work, times, names, at_most):
 
 
 async def measure():
-    from turnlog.producers.adk import TurnlogSessionService
-
     async with fresh_stage() as stage, stage.running() as log:
         ours = TurnlogSessionService(log=log)
         rates = [
@@ -66,15 +75,18 @@ async def measure():
             for round in range(ROUNDS)
         ]
         best, name = await best_adk_rate(stage)
-    # On other servers: google-adk's Redis service leaves hundreds of megabytes to write out.
-    async with fresh_stage() as stage, stage.running() as log, peers.adk_services(stage) as theirs:
-        services = [TurnlogSessionService(log=log), *theirs.values()]
-        appends = await append_times(services)
+    appends = []
+    for _ in range(GROWN_SESSIONS - 1):
+        async with contenders() as (_, services, _):
+            appends.append(await append_times(services))
+    async with contenders() as (log, services, theirs):
+        appends.append(await append_times(services))
         await drained(log)
         loads = await load_times(services)
         await with_tool_calls(services)
         await drained(log)
         call_loads = await load_times(services)
+    appends = list(map(statistics.median, zip(*appends, strict=True)))
     rate, against = statistics.median(rates), f"its fastest ({name}): {per_second(best)}"
     work = "google-adk: 64 sessions appending, through to history"
     return [
