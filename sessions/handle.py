@@ -1,6 +1,5 @@
 """The handle: a session as it was loaded, kept up to date by the appends made through it."""
 
-import asyncio
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -8,7 +7,6 @@ from ..schema import Event, Record, SessionKey, Timestamp, views
 from ..schema.draft import Draft, draft_event, draft_events
 from ..schema.head import Head
 from ..schema.state import apply_writes, is_temp
-from .client import Client
 from .connections import Connections
 from .merging import append_after, check_running
 from .reader import Snapshot
@@ -29,7 +27,6 @@ class Session:
         self._head = snapshot.head
         self._invocation = ""
         self._run_id: str | None = None
-        self._locked_for: Client | None = None
 
     @classmethod
     def of_run(cls, connections: Connections, start: Taken, run_id: str) -> Self:
@@ -96,10 +93,7 @@ class Session:
 
     async def _append(self, given: list[Event], drafts: list[Draft]) -> list[Record]:
         client = await self._connections.client()
-        if self._locked_for is not client:
-            # A lock belongs to one event loop, as a client does.
-            self._locked_for, self._lock = client, asyncio.Lock()
-        async with self._lock:
+        async with client.lock(id(self)):
             seen = self._head.place
             records, news = await append_after(client, self.key, seen, drafts, self._run_id)
             self._apply(news)
