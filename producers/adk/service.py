@@ -103,16 +103,17 @@ class TurnlogSessionService(BaseSessionService):
         after = config.after_timestamp if config else None
         since = None if after is None else Timestamp.of(after)
         reader, decode = (await self.log.connections.client()).reader, partial(decode_shown, after)
-        asked = count
+        hidden = 0
         while True:
             try:
+                asked = count and count + hidden
                 snapshot, events = await load_with(decode, reader, key, since, asked)
             except SessionNotFound:
                 return None
-            if not (count and asked) or since or len(events) >= count or asked >= snapshot.head.seq:
+            if not count or since or len(events) >= count or count + hidden >= snapshot.head.seq:
                 handle = Session(self.log.connections, snapshot, [])
                 return session_of(handle, events[-(count or 0) :])
-            asked += count - len(events)  # Some were not for google-adk to see.
+            hidden += count - len(events)
 
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None
