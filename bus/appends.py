@@ -172,6 +172,21 @@ class Append:
         return more
 
 
+def _tie_chunks_to_events(appends: Sequence[Append]) -> None:
+    """Make each lone chunk a repeat if the next event of its session in the flush is one.
+
+    A failover can lose a flush with its reply after history took the event and viewers the chunk.
+    """
+    next_event: dict[str, str] = {}
+    for append in reversed(appends):
+        items, _, options, kind, fingerprints = append.request[:5]
+        if kind == "chunk" and items == 1:
+            if known_by := next_event.get(append.keys.head):
+                options.batch = known_by.partition(" ")[0]
+        elif known_by := fingerprints or (options and options.batch):
+            next_event[append.keys.head] = known_by
+
+
 _decode_reply = msgspec.msgpack.Decoder(tuple[str, int, list[Outcome]]).decode
 
 
@@ -201,6 +216,8 @@ class Writer:
     async def send(self, appends: Sequence[Append], *, again: bool = False) -> Flushed:
         """Write a flush. Pass `again` when it is the last one, whose reply never came."""
         self._serial += not again
+        if len(appends) > 1:
+            _tie_chunks_to_events(appends)
         groups: dict[int, list[int]] = {}
         for index, append in enumerate(appends):
             groups.setdefault(append.keys.partition, []).append(index)

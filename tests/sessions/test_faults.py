@@ -30,6 +30,21 @@ async def test_a_reply_is_kept_for_longer_than_its_flush_may_be_resent(deploymen
     assert redis.ttl(reply) > 3600
 
 
+async def test_a_chunk_is_not_resent_once_history_has_the_event_after_it(log, deployment):
+    await log.create(KEY)
+    piece, whole = chunk("piece"), say("whole")
+    await log.stream(KEY, piece)
+    first = await log.append(KEY, whole)
+    await caught_up(log)
+    redis = deployment.redis.client
+    assert len(redis.keys("turnlog:*:chunks:*")) == 1
+    # The flush comes again, as after a failover that lost it with its reply.
+    redis.flushall()
+    await log.stream(KEY, piece)
+    assert await log.append(KEY, whole) == first
+    assert redis.keys("turnlog:*:chunks:*") == []
+
+
 async def test_a_resend_after_a_lost_reply_changes_nothing(log, deployment):
     async with proxy_to(deployment.redis) as proxy, deployment.connect(bus=proxy.url) as writer:
         proxy.lose_reply_to(b"created")
