@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 from playwright.async_api import expect
 
@@ -17,6 +18,7 @@ from turnlog.schema import (
     SessionKey,
     ToolCall,
     ToolResult,
+    Usage,
     decode_event,
 )
 from turnlog.schema.codec import encode
@@ -167,6 +169,16 @@ async def test_hostile_text_stays_text_wherever_it_is(console, log):
     )
     assert await page.evaluate(attempt) == "TypeError"
     console.errors[:] = [each for each in console.errors if "TrustedHTML" not in each]
+
+
+async def test_odd_numbers_and_names_do_not_change_what_a_panel_says(console, log, key):
+    usage = Usage(total_token_count=2**60, cost=0.00002)
+    await log.append(key, say("Hi", n=1).replace(author="a\u202eb", usage_metadata=usage))
+    await console.open(key)
+    # Left in the link's own text, that name would turn the seq after it around.
+    await expect(console.panel.locator("a bdi")).to_have_text("a\u202eb")
+    await console.show_tab("Tokens")
+    await expect(console.panel.locator("dd")).to_have_text([re.compile("^1,152,"), "1", "0.00002"])
 
 
 async def shown_seqs(console):

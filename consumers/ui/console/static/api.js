@@ -2,7 +2,10 @@
 
 const KEY = "turnlog.key";
 
-export class ApiError extends Error {
+/** What the three ids of a session name. */
+export const LEVELS = ["apps", "users", "sessions"];
+
+class ApiError extends Error {
   /** `status` is 0 if the gateway gave no answer. */
   constructor(status, message) {
     super(message);
@@ -18,8 +21,7 @@ export const apiKey = {
 
 /** `apps/shop/users/ann/sessions/s1`, or with fewer ids the list that the next is in. */
 export function pathOf(ids) {
-  const levels = ["apps", "users", "sessions"].slice(0, ids.length + 1);
-  return levels
+  return LEVELS.slice(0, ids.length + 1)
     .flatMap((level, i) => (ids[i] ? [level, encodeURIComponent(ids[i])] : level))
     .join("/");
 }
@@ -36,8 +38,8 @@ export async function post(path, body = {}) {
 /** The response, if it is a success. A refused key is announced by a `signedout` event. */
 export async function request(path, options) {
   const headers = { authorization: `Bearer ${apiKey.get()}` };
-  const response = await fetch(`v1/${path}`, { ...options, headers }).catch((error) => {
-    throw options.signal?.aborted ? error : new ApiError(0, "The gateway does not answer.");
+  const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
+    throw new ApiError(0, "The gateway does not answer.");
   });
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("signedout"));

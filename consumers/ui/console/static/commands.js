@@ -15,7 +15,7 @@ export function askToCreate([app = "", user = ""]) {
       // A browser would take these for steps in the path.
       if (ids.some((id) => /^\.\.?$/.test(id))) throw new Error("An id cannot be . or .. alone.");
       await post(pathOf(ids));
-      location.hash = linkTo(ids);
+      return linkTo(ids);
     },
   });
 }
@@ -31,7 +31,7 @@ export function askToFork(ids, at) {
     action: "Fork",
     async submit(session) {
       await post(`${pathOf(ids)}/fork`, { session, at });
-      location.hash = linkTo([ids[0], ids[1], session]);
+      return linkTo([ids[0], ids[1], session]);
     },
   });
 }

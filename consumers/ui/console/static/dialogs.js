@@ -3,8 +3,8 @@
 import { h } from "./dom.js";
 
 /**
- * `fields` maps each label to its first value. `submit` gets the values in that order; if it
- * throws, the dialog stays open and shows why.
+ * `fields` maps each label to its first value. `submit` gets the values in that order, and may
+ * give an address to go to. If it throws, the dialog stays open and shows why.
  */
 export function showDialog({ title, body, fields = {}, action, submit }) {
   const inputs = Object.values(fields).map((value) =>
@@ -16,15 +16,18 @@ export function showDialog({ title, body, fields = {}, action, submit }) {
     dialog.close();
     dialog.remove();
   };
+  const cancel = h("button", { type: "button", onclick: close }, action ? "Cancel" : "Close");
   const onsubmit = async (event) => {
     event.preventDefault();
-    confirm.disabled = true;
+    // What has been sent cannot be called off.
+    confirm.disabled = cancel.disabled = true;
     try {
-      await submit(...inputs.map((input) => input.value));
+      const address = await submit(...inputs.map((input) => input.value));
+      if (address && dialog.open) location.hash = address;
       close();
     } catch (error) {
       problem.textContent = error.message;
-      confirm.disabled = false;
+      confirm.disabled = cancel.disabled = false;
     }
   };
   const dialog = h(
@@ -37,11 +40,7 @@ export function showDialog({ title, body, fields = {}, action, submit }) {
       body,
       Object.keys(fields).map((label, i) => h("label", label, inputs[i])),
       problem,
-      h(
-        ".buttons",
-        h("button", { type: "button", onclick: close }, action ? "Cancel" : "Close"),
-        confirm,
-      ),
+      h(".buttons", cancel, confirm),
     ),
   );
   document.body.append(dialog);

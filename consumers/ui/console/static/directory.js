@@ -1,13 +1,12 @@
 // The sidebar's list: apps, then an app's users, then a user's sessions.
 
 import { linkTo } from "./address.js";
-import { get, pathOf } from "./api.js";
+import { LEVELS, get, pathOf } from "./api.js";
 import { KeyedList, h, setChildren, setText } from "./dom.js";
 import { ago, counted } from "./format.js";
 import { icon, iconButton } from "./icons.js";
 import { coalesced, repeat } from "./tasks.js";
 
-const LEVELS = ["apps", "users", "sessions"];
 const PAGE = 40;
 const REFRESH_MS = 10_000;
 
@@ -17,6 +16,8 @@ export class Directory {
   #starts = [""];
   #page = { entries: [], more: false };
   #isStale = true;
+  /** Whether Enter was pressed, perhaps before the matches had come. */
+  #opensFirst = false;
 
   #heading = h(".directory-heading");
   #search = h("input", { type: "search", spellcheck: "false", oninput: () => this.#turnTo([""]) });
@@ -61,6 +62,7 @@ export class Directory {
     const before = pathOf(this.#parent);
     const hadFocus = this.element.contains(document.activeElement);
     this.#ids = ids;
+    this.#opensFirst = false;
     const parent = this.#parent;
     const level = LEVELS[parent.length];
     const crumbs = ["Apps", ...parent].map((name, depth) =>
@@ -83,6 +85,7 @@ export class Directory {
     if (starts.length === 0) return;
     this.#starts = starts;
     this.#isStale = true;
+    this.#opensFirst = false;
     this.#refresh();
   }
 
@@ -110,6 +113,10 @@ export class Directory {
     this.#next.disabled = !this.#page.more;
     this.#pager.hidden = this.#previous.disabled && this.#next.disabled;
     setText(this.#pageNumber, `Page ${this.#starts.length}`);
+    if (this.#opensFirst && !this.#isStale) {
+      this.#opensFirst = false;
+      this.#list.element.firstChild?.click();
+    }
   }
 
   #item({ id, seq, updated }) {
@@ -133,8 +140,9 @@ export class Directory {
     if (step && place >= 0) {
       event.preventDefault();
       stops[place + step]?.focus();
-    } else if (event.key === "Enter" && place === 0 && !this.#isStale) {
-      stops[1]?.click();
+    } else if (event.key === "Enter" && place === 0) {
+      this.#opensFirst = true;
+      this.#draw();
     }
   }
 }

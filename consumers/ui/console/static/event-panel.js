@@ -4,14 +4,13 @@ import { askToFork, askToRewind } from "./commands.js";
 import { h } from "./dom.js";
 import { clock, date, number } from "./format.js";
 import { icon } from "./icons.js";
-import { someOf } from "./state-panel.js";
 import { usageFacts } from "./usage-panel.js";
-import { facts, json } from "./values.js";
+import { facts, json, someOf } from "./values.js";
 
 export function eventPanel(session) {
   return {
     subject: () => session.selected?.cursor,
-    async load(showSoFar) {
+    async load(signal, showSoFar) {
       const frame = session.selected;
       if (!frame)
         return h(
@@ -35,7 +34,7 @@ export function eventPanel(session) {
       ];
       if (changes) {
         showSoFar(content);
-        const { state } = await session.get(`/at/${seq - 1}`);
+        const { state } = await session.get(`/at/${seq - 1}`, {}, signal);
         changes.append(...someOf(keys, (key) => change(key, state, delta, removed.includes(key))));
       }
       return content;

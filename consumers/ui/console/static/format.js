@@ -2,10 +2,14 @@
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const COST = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 
+/** A number from `parseJson` may be raw JSON. */
+export const asDouble = (value) => Number(value.rawJSON ?? value);
 export const number = (value) => WHOLE.format(value.rawJSON ?? value);
+export const cost = (value) => COST.format(asDouble(value));
 export const compact = (value) => COMPACT.format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clock = (time) => CLOCK.format(new Date(time));

@@ -10,16 +10,16 @@ const LEAST_REST_MS = 200;
 const RETRY_MS = 3000;
 
 /**
- * A panel is `{load, subject, news}`. `load` gives its content, and may pass what it has so far to
- * its argument. It is called again at once when the reader changes the `subject`, and at leisure
- * when the session changes the `news`.
+ * A panel is `{load, subject, news}`. `load(signal, showSoFar)` gives its content, and the signal
+ * aborts when its tab is left. It is called again at once when the reader changes the `subject`,
+ * and at leisure when the session changes the `news`.
  */
 export function inspector(session, signal) {
   const panels = {
     State: statePanel(session),
     Event: eventPanel(session),
     Artifacts: artifactsPanel(session),
-    Tokens: usagePanel(session, signal),
+    Tokens: usagePanel(session),
   };
   const names = Object.keys(panels);
   const body = h(".panel", { role: "tabpanel", tabindex: 0 });
@@ -29,25 +29,27 @@ export function inspector(session, signal) {
   const refresh = coalesced(load, { signal });
   const refreshLater = coalesced(() => sleep(restMs, signal).then(refresh), { signal });
   let open = null;
+  let leaving = new AbortController();
   let loaded = {};
   let restMs = LEAST_REST_MS;
 
   async function load() {
-    const name = open;
     const isLoaded = loaded.subject === subject() && loaded.news === news();
     if (isLoaded || session.loads === 0 || session.isGone) return;
     const start = performance.now();
+    const untilLeft = AbortSignal.any([signal, leaving.signal]);
     const put = (content) => {
-      if (name !== open) return;
+      if (untilLeft.aborted) return;
       if (body.contains(document.activeElement)) body.focus();
       setChildren(body, content);
     };
     loaded = { subject: subject(), news: news() };
     try {
-      put(await panels[name].load(put));
+      put(await panels[open].load(untilLeft, put));
       // Blame reads a whole session, so a long and busy one must not keep the gateway at it.
       restMs = Math.max(LEAST_REST_MS, 4 * (performance.now() - start));
     } catch (error) {
+      if (untilLeft.aborted) return;
       put(h("p.problem", error.message));
       loaded.news = null;
       restMs = RETRY_MS;
@@ -57,6 +59,8 @@ export function inspector(session, signal) {
 
   function show(name) {
     if (name === open) return;
+    leaving.abort();
+    leaving = new AbortController();
     open = body.ariaLabel = name;
     loaded = {};
     setChildren(body);

@@ -4,6 +4,8 @@ import { get } from "./api.js";
 import { repeat } from "./tasks.js";
 
 const SAMPLE_MS = 2000;
+/** Longer than the gateway waits for its servers, so that it can say which side is at fault. */
+const PATIENCE_MS = 15_000;
 const KEPT_MS = 15 * 60_000;
 const STORE = "turnlog.samples";
 
@@ -51,7 +53,8 @@ export class Monitor extends EventTarget {
 
   async #sample(signal) {
     try {
-      this.latest = await get("console/status", {}, signal);
+      const inTime = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+      this.latest = await get("console/status", {}, inTime);
       const { records, lag } = this.latest.status;
       const time = Date.now();
       const kept = this.samples.filter((each) => each.time > time - KEPT_MS && each.time < time);

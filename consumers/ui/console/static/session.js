@@ -65,8 +65,8 @@ export class Session extends EventTarget {
     return this.status === "deleted" || this.status === "refused";
   }
 
-  get(rest, query) {
-    return get(this.path + rest, query, this.#signal);
+  get(rest, query, signal = this.#signal) {
+    return get(this.path + rest, query, signal);
   }
 
   select(frame) {

@@ -23,6 +23,8 @@ export function shell({ signal, signOut }) {
 
   function showPage() {
     const { isHealth, ids, at } = readAddress();
+    // Left open over the next page, a dialog would seem to act on that one.
+    document.querySelector("dialog")?.close();
     leaving.abort();
     leaving = new AbortController();
     const context = { monitor, signal: AbortSignal.any([signal, leaving.signal]) };

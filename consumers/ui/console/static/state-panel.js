@@ -2,20 +2,19 @@
 
 import { linkTo } from "./address.js";
 import { h } from "./dom.js";
-import { counted, number } from "./format.js";
-import { json, table } from "./values.js";
+import { number } from "./format.js";
+import { json, someOf, table } from "./values.js";
 
-const MOST_KEYS = 200;
 const SCOPES = { "": "Session", "user:": "Shared by the user", "app:": "Shared by the app" };
 
 export function statePanel(session) {
   return {
     subject: () => session.at,
     news: () => session.at ?? session.changedAt,
-    async load() {
+    async load(signal) {
       const [{ state }, blame] = await Promise.all([
-        snapshot(session),
-        session.get("/blame", { at: session.at }),
+        snapshot(session, signal),
+        session.get("/blame", { at: session.at }, signal),
       ]);
       const byScope = Map.groupBy(
         Object.keys(state).sort(),
@@ -36,8 +35,8 @@ export function artifactsPanel(session) {
   return {
     subject: () => session.at,
     news: () => session.at ?? session.changedAt,
-    async load() {
-      const artifacts = Object.entries((await snapshot(session)).artifacts);
+    async load(signal) {
+      const artifacts = Object.entries((await snapshot(session, signal)).artifacts);
       return artifacts.length
         ? table(["Artifact", "Version"], artifacts)
         : h("p.note", "No artifact is saved.");
@@ -45,18 +44,10 @@ export function artifactsPanel(session) {
   };
 }
 
-/** A view of each of the first keys, and a button for the rest. */
-export function someOf(keys, view) {
-  const rest = keys.slice(MOST_KEYS);
-  const onclick = ({ target }) => target.replaceWith(...someOf(rest, view));
-  const more = rest.length ? [h("button.link", { onclick }, counted(rest.length, "more key"))] : [];
-  return [...keys.slice(0, MOST_KEYS).map(view), ...more];
-}
-
-function snapshot(session) {
+function snapshot(session, signal) {
   return session.at === null
-    ? session.get("", { num_recent_events: 0 })
-    : session.get(`/at/${session.at}`);
+    ? session.get("", { num_recent_events: 0 }, signal)
+    : session.get(`/at/${session.at}`, {}, signal);
 }
 
 /** A link to the event that wrote a key. That of a shared key may be in another session. */
@@ -64,7 +55,9 @@ function writer(session, origin) {
   if (!origin?.session) return null;
   const [app, user, id] = session.ids;
   const isOwn = origin.user === user && origin.session === id;
-  const text = origin.seq ? `${origin.author || "unnamed"} #${number(origin.seq)}` : "first state";
+  // A name may be written from right to left, and must not take the seq with it.
+  const author = h("bdi", origin.author || "unnamed");
+  const text = origin.seq ? [author, ` #${number(origin.seq)}`] : "first state";
   const href = linkTo([app, origin.user, origin.session], origin.seq);
   const onclick = (event) => {
     event.preventDefault();
@@ -75,5 +68,5 @@ function writer(session, origin) {
     title: "Go to the event that wrote it",
     onclick: isOwn ? onclick : null,
   };
-  return h("a", attributes, isOwn ? text : `${text} in ${origin.session}`);
+  return h("a", attributes, text, !isOwn && ` in ${origin.session}`);
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { asDouble, cost, number } from "./format.js";
 import { facts, table } from "./values.js";
 
 const COUNTS = {
@@ -22,15 +22,15 @@ export function usageFacts(usage) {
     name,
     usage[field] && number(usage[field]),
   ]);
-  return facts({ ...Object.fromEntries(counts), Cost: usage.cost && usage.cost.toFixed(4) });
+  return facts({ ...Object.fromEntries(counts), Cost: usage.cost && cost(usage.cost) });
 }
 
 /** Each event is counted once: a later load goes on from where the last one ended. */
-export function usagePanel(session, signal) {
+export function usagePanel(session) {
   let tally = {};
   return {
     news: () => session.seq,
-    async load(showSoFar) {
+    async load(signal, showSoFar) {
       if (tally.loads !== session.loads)
         tally = { loads: session.loads, next: 1, authors: new Map(), all: {} };
       const end = session.seq;
@@ -51,8 +51,9 @@ export function usagePanel(session, signal) {
 }
 
 function sum(before = {}, more) {
-  const added = Object.entries(more).map(([field, count]) => [field, (before[field] ?? 0) + count]);
-  return { ...before, ...Object.fromEntries(added) };
+  const total = { ...before };
+  for (const field in more) total[field] = (total[field] ?? 0) + asDouble(more[field]);
+  return total;
 }
 
 function view({ authors, all }) {

@@ -1,11 +1,12 @@
 // Showing text and JSON of any size. What is long is cut until it is asked for.
 
 import { h, setChildren } from "./dom.js";
-import { clipped, number } from "./format.js";
+import { clipped, counted, number } from "./format.js";
 
 const TEXT_SHOWN = 8000;
 const JSON_SHOWN = 4000;
 const ONE_LINE = 48;
+const MOST_KEYS = 200;
 const TOKEN = /("(?:[^"\\]|\\.)*")(:)?|-?\d[\d.e+-]*|true|false|null/g;
 
 export function longText(name, text) {
@@ -21,6 +22,14 @@ export function json(value) {
 
 export function briefly(value, length) {
   return clipped(JSON.stringify(value ?? null), length);
+}
+
+/** A view of each of the first keys, and a button for the rest. */
+export function someOf(keys, view) {
+  const rest = keys.slice(MOST_KEYS);
+  const onclick = ({ target }) => target.replaceWith(...someOf(rest, view));
+  const more = rest.length ? [h("button.link", { onclick }, counted(rest.length, "more key"))] : [];
+  return [...keys.slice(0, MOST_KEYS).map(view), ...more];
 }
 
 /** A list of names and values, without those that have none. */
