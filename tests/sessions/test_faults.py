@@ -30,19 +30,22 @@ async def test_a_reply_is_kept_for_longer_than_its_flush_may_be_resent(deploymen
     assert redis.ttl(reply) > 3600
 
 
-async def test_a_chunk_is_not_resent_once_history_has_the_event_after_it(log, deployment):
+@without_fsync
+@pytest.mark.parametrize("closed", [True, False])
+async def test_a_lost_chunk_is_resent_unless_history_has_the_event_after_it(
+    log, deployment, closed
+):
+    async def store_and_forget():
+        await caught_up(log)
+        deployment.redis.restart(empty=True)
+
     await log.create(KEY)
-    piece, whole = chunk("piece"), say("whole")
-    await log.stream(KEY, piece)
-    first = await log.append(KEY, whole)
-    await caught_up(log)
-    redis = deployment.redis.client
-    assert len(redis.keys("turnlog:*:chunks:*")) == 1
-    # The flush comes again, as after a failover that lost it with its reply.
-    redis.flushall()
-    await log.stream(KEY, piece)
-    assert await log.append(KEY, whole) == first
-    assert redis.keys("turnlog:*:chunks:*") == []
+    async with proxy_to(deployment.redis) as proxy, deployment.connect(bus=proxy.url) as writer:
+        proxy.lose_reply_to(b"piece", meanwhile=store_and_forget)
+        await writer.stream(KEY, chunk("piece"))
+        await (writer.append(KEY, say("whole")) if closed else writer.flush())
+        assert proxy.lost_replies == 1
+    assert len(deployment.redis.client.keys("turnlog:*:chunks:*")) == (0 if closed else 1)
 
 
 async def test_a_resend_after_a_lost_reply_changes_nothing(log, deployment):
