@@ -34,6 +34,8 @@ class Guard(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     since_epoch: int | None = None
     running: tuple[str, ...] = ()
     """An index of running runs, and a run in it. Only such a guard holds for chunks too."""
+    insists: bool = False
+    """If the guard fails, hold the session for a moment against writers that do not insist."""
 
 
 @lru_cache(maxsize=4096)
@@ -76,12 +78,12 @@ class Placed(msgspec.Struct, array_like=True, gc=False):
 class Outcome(msgspec.Struct, array_like=True, gc=False):
     """What became of an append, and the session's head after it.
 
-    `cold` asks for a seed; `moved` is a guard that failed; `repeated` was appended before as a
-    whole, and places only its last record. If every draft became a new record, none is placed:
-    they lead up to the head.
+    `cold` asks for a seed, and `held` for a moment's wait; `moved` is a guard that failed;
+    `repeated` was appended before as a whole, and places only its last record. If every draft
+    became a new record, none is placed: they lead up to the head.
     """
 
-    status: Literal["ok", "repeated", "cold", "missing", "exists", "moved"]
+    status: Literal["ok", "repeated", "cold", "held", "missing", "exists", "moved"]
     incarnation: int
     seq: int
     position: int

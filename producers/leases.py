@@ -19,7 +19,6 @@ from ..bus.leases import RUN_WORKERS, Member, renew_leases
 from ..bus.runs import RunKey, renew_runs
 from ..schema import Event, LeaseLost, SessionKey, SessionNotFound, TurnlogError
 from ..schema.draft import draft_chunk
-from ..schema.record import Cursor
 from ..sessions import Log, Session
 from .failures import logger
 
@@ -68,7 +67,7 @@ class LeasedLog(Log):
     def __init__(self, log: Log, lease: Lease, session: Session) -> None:
         vars(self).update(vars(log))
         self._lease = lease
-        self._incarnation = Cursor.parse(session.cursor).incarnation
+        self._incarnation = session.place.incarnation
 
     async def stream(self, key: SessionKey, chunk: Event) -> None:
         await self._lease.confirm()

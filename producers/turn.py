@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from ..bus.appends import Guard
 from ..schema import (
     Conflict,
     Event,
@@ -16,9 +17,10 @@ from ..schema import (
     TurnlogError,
 )
 from ..schema.closing import LooseEnds
+from ..schema.draft import draft_events
 from ..schema.event import new_id
-from ..schema.record import Cursor
 from ..sessions import Log, Session
+from ..sessions.contention import Contention
 from .agent import Agent, Context
 from .failures import AgentError, describe, exits_as_errors, logger
 from .past import Past
@@ -87,20 +89,24 @@ class Turn:
 
     async def _close_calls_only(self) -> list[Event]:
         """Another writer has the floor. Still, no model takes a call that has no result."""
-        key = self._session.key
+        key, client = self._session.key, await self._log.connections.client()
+        contention = Contention(self._log.settings.timeout)
         while True:
             now = await self._log.get(key, num_recent_events=0)
-            if _incarnation(now) != _incarnation(self._session):
+            if now.place.incarnation != self._session.place.incarnation:
                 return []
             # Only the log knows if an unsure event was written, or another has answered a call.
             ends = LooseEnds()
             async for record in self._log.records(key, first_seq=self._first_seq):
                 if (event := record.event) and (event.id in self._calling or event.tool_results()):
                     ends.add(event)
-            with suppress(Conflict):
+            try:
                 if results := ends.closing_events():
-                    await self._log.append_many(key, results, expect=now.seq)
+                    guard = Guard(seq=now.seq, insists=contention.insists)
+                    await client.appender.append(key, draft_events(results), guard)
                 return results
+            except Conflict as conflict:
+                await contention.lost(conflict)
 
     async def _pass_around(self, team: Team) -> None:
         agent = await self._attempt(partial(team.answering, self._message, self._past))
@@ -157,7 +163,3 @@ class Turn:
             invocation_id=event.invocation_id or self._message.invocation_id,
             branch=event.branch or self._message.branch,
         )
-
-
-def _incarnation(session: Session) -> int:
-    return Cursor.parse(session.cursor).incarnation

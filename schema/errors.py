@@ -69,10 +69,10 @@ class Conflict(TurnlogError):
         self.reason = reason
 
     def __str__(self) -> str:
-        return (
-            f"Expected the session at seq {self.expected}, but it is at {self.actual}: "
-            f"{self.reason}. Load it again."
-        )
+        place = f"Expected the session at seq {self.expected}, but it is at {self.actual}"
+        if self.expected == self.actual:
+            place = f"Could not append at seq {self.actual}"
+        return f"{place}: {self.reason}. Load it again."
 
 
 class Unavailable(TurnlogError):

@@ -21,6 +21,7 @@ FLUSH_BYTES = 1024 * 1024
 UNAWAITED_APPENDS = 10_000
 
 _RETRY_PAUSE = 0.05
+_HELD_PAUSE = 0.001
 
 
 class Receipt(msgspec.Struct, gc=False):
@@ -35,6 +36,7 @@ class _Queued(msgspec.Struct, gc=False):
     deadline: float
     cold: bool
     future: asyncio.Future[Receipt]
+    held: bool = False
 
 
 def open_lanes(link: Link) -> dict[int, "GroupCommit"]:
@@ -135,6 +137,9 @@ class GroupCommit:
             self._flushing, self._was_alone = (), len(batch) == 1
 
     async def _write(self, batch: list[_Queued]) -> None:
+        if batch[-1].held:
+            # No new append has joined those that Redis put off, so there is no hurry.
+            await asyncio.sleep(_HELD_PAUSE)
         if cold := [queued for queued in batch if queued.cold]:
             await self._seed(cold)
             batch = [queued for queued in batch if not queued.future.done()]
@@ -145,8 +150,8 @@ class GroupCommit:
         again = []
         for index, outcome in flushed.outcomes:
             queued = batch[index]
-            if outcome.status == "cold":
-                queued.cold = True
+            if outcome.status in ("cold", "held"):
+                queued.cold, queued.held = outcome.status == "cold", outcome.status == "held"
                 again.append(queued)
             elif not queued.future.done():
                 queued.future.set_result(Receipt(outcome, flushed.appended_us, durable))

@@ -6,6 +6,7 @@ from typing import Any, Self
 from ..schema import Event, Record, SessionKey, Timestamp, views
 from ..schema.draft import Draft, draft_event, draft_events
 from ..schema.head import Head
+from ..schema.record import Cursor
 from ..schema.state import apply_writes, is_temp
 from .connections import Connections
 from .merging import append_after, check_running
@@ -53,6 +54,10 @@ class Session:
         """Pass this to `follow` to get all that comes after what the handle has seen."""
         return self._head.cursor
 
+    @property
+    def place(self) -> Cursor:
+        return self._head.place
+
     def conversation(
         self, *, branch: str | None = None, last: int | None = None, for_summary: bool = False
     ) -> list[Event]:
@@ -94,8 +99,7 @@ class Session:
     async def _append(self, given: list[Event], drafts: list[Draft]) -> list[Record]:
         client = await self._connections.client()
         async with client.lock(id(self)):
-            seen = self._head.place
-            records, news = await append_after(client, self.key, seen, drafts, self._run_id)
+            records, news = await append_after(client, self.key, self.place, drafts, self._run_id)
             self._apply(news)
             for event in given:
                 if not event.partial:

@@ -8,6 +8,7 @@ from ..schema.draft import Draft
 from ..schema.merging import find_conflict
 from ..schema.record import Cursor
 from .client import Client
+from .contention import Contention
 from .reader import Reader, Vanished
 
 
@@ -19,12 +20,14 @@ async def append_after(
     Raises `Conflict` if one of those is a rival, and `LeaseLost` if one ends the run.
     """
     news: list[Record] = []
+    contention = Contention(client.link.settings.timeout)
     while True:
         try:
-            guard = Guard(position=seen.position, epoch=seen.epoch)
+            guard = Guard(position=seen.position, epoch=seen.epoch, insists=contention.insists)
             records = await client.appender.append(key, drafts, guard)
             break
-        except Conflict:
+        except Conflict as conflict:
+            await contention.lost(conflict)
             missed = await _read_missed(client.reader, key, seen, run_id)
             if reason := _rivalry(drafts, missed):
                 raise Conflict(seen.seq, missed[-1].seq, reason) from None

@@ -1,8 +1,6 @@
 """The life of a run. Each step reads the session's runs, decides, and appends if none changed."""
 
 import asyncio
-import random
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,6 +14,7 @@ from ..schema.draft import draft_event, draft_runs
 from ..schema.record import Cursor
 from ..schema.run import Ending, IfBusy, Run, Stop
 from .appender import Appender
+from .contention import Contention
 from .following import read_after
 from .link import Link
 from .reader import Reader, RunsSnapshot, Snapshot, Vanished
@@ -23,8 +22,6 @@ from .reader import Reader, RunsSnapshot, Snapshot, Vanished
 MAX_QUEUED_RUNS = 100
 MAX_QUEUED_BYTES = 32 * 1024 * 1024
 """Each step reads all the messages that wait."""
-
-_RETRY_PAUSE = 0.005
 
 
 class _Step(NamedTuple):
@@ -135,6 +132,7 @@ class Runs:
         nothing, if the run has ended already.
         """
         await self._appender.flush()
+        contention = Contention(self._link.settings.timeout)
         while True:
             read = await self._reader.runs(key, run_id)
             run = read.runs.get(run_id)
@@ -145,9 +143,11 @@ class Runs:
             try:
                 events = [] if ending == "done" else await self._closing_events(read, run)
                 ended = replace(run, status=ending, stop=None, error=error)
-                await self._append(read, _Step(ended, [ended], events, needs_head=True))
-            except (Conflict, Vanished):
-                await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
+                await self._append(read, _Step(ended, [ended], events, needs_head=True), contention)
+            except Conflict as conflict:
+                await contention.lost(conflict)
+            except Vanished:
+                await contention.lost(Conflict(read.head.seq, read.head.seq))
             else:
                 return ended
 
@@ -176,18 +176,18 @@ class Runs:
         *,
         with_state: bool = False,
     ) -> Taken:
-        deadline = time.monotonic() + self._link.settings.timeout
+        contention = Contention(self._link.settings.timeout)
         while True:
             read = await self._reader.runs(key, run_id, with_state=with_state)
             step = decide(read)
             try:
-                return Taken(step.answer, read.snapshot, await self._append(read, step))
-            except Conflict:
-                if time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(random.uniform(0, _RETRY_PAUSE))
+                return Taken(step.answer, read.snapshot, await self._append(read, step, contention))
+            except Conflict as conflict:
+                await contention.lost(conflict)
 
-    async def _append(self, read: RunsSnapshot, step: _Step) -> list[Record]:
+    async def _append(
+        self, read: RunsSnapshot, step: _Step, contention: Contention
+    ) -> list[Record]:
         snapshot = read.snapshot
         if not step.changed:
             # The answer may rest on a record whose own writer is still waiting for history.
@@ -201,6 +201,7 @@ class Runs:
             overlays=(self._link.bus.keys(snapshot.key).runs_overlay,),
             since=snapshot.position,
             since_epoch=snapshot.epoch,
+            insists=contention.insists,
         )
         if step.needs_head:
             guard.position, guard.epoch = snapshot.head.position, snapshot.head.epoch

@@ -1,8 +1,5 @@
 """An atomic read-modify-write of state."""
 
-import asyncio
-import random
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +7,17 @@ from ..bus.appends import Guard
 from ..schema import Conflict, Event, EventActions, OutcomeUnknown, Record, SessionKey
 from ..schema.draft import draft_event
 from .client import Client
+from .contention import Contention
 
 Change = Callable[[dict[str, Any]], dict[str, Any] | None]
 """Takes the state, and gives a delta or nothing."""
 
-_LONGEST_PAUSE = 0.05
-
 
 async def update(client: Client, key: SessionKey, change: Change, author: str) -> Record | None:
     names = client.link.bus.keys(key)
-    pause = 0.001
+    contention = Contention(client.link.settings.timeout)
     # The updates of one process take turns instead of defeating each other.
     async with client.lock(names.user_overlay):
-        deadline = time.monotonic() + client.link.settings.timeout
         while True:
             read = await client.reader.session(key, with_state=True)
             if not (delta := change(read.state)):
@@ -33,6 +28,7 @@ async def update(client: Client, key: SessionKey, change: Change, author: str) -
                 overlays=(names.session_overlay, names.user_overlay),
                 since=read.position,
                 since_epoch=read.epoch,
+                insists=contention.insists,
             )
             try:
                 return (await client.appender.append(key, [draft], guard))[0]
@@ -42,8 +38,4 @@ async def update(client: Client, key: SessionKey, change: Change, author: str) -
                     "twice. See `turnlog status`, and read the state before you try again."
                 ) from error
             except Conflict as conflict:
-                if time.monotonic() > deadline:
-                    reason = "other writers kept changing the state"
-                    raise Conflict(read.head.seq, conflict.actual, reason) from conflict
-            await asyncio.sleep(random.uniform(0, pause))
-            pause = min(pause * 2, _LONGEST_PAUSE)
+                await contention.lost(conflict)

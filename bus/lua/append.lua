@@ -14,7 +14,7 @@
 --   for each append     the number of items, their bytes, {side keys, batch, guard, seed} or false
 --   for each item       kind, fingerprints, timestamp, bytes, {writes, app version, ...} or false
 
-local CHUNK_TTL_MS = 600000
+local CHUNK_TTL_MS, HOLD_MS = 600000, 250
 local APPEND_FIELDS, ITEM_FIELDS, FINGERPRINT_LENGTH = 3, 5, 24
 local NONE = {}
 
@@ -254,9 +254,12 @@ local function place_of_repeat(fingerprint)
   return { tonumber(call('HGET', head, fingerprint)), 0, 0, '' }
 end
 
+-- Holds end with the flush, so that the appends that they have put off keep their order.
+local ended_holds = {}
+
 local function run_append(first, last, body, options)
   local side, batch, guard, seed = options[1], options[2], options[3], options[4]
-  local found = call('HMGET', head, 'last', batch or first_fingerprint(first))
+  local found = call('HMGET', head, 'last', batch or first_fingerprint(first), 'held')
   if not found[1] then
     return plant(seed) and run_append(first, last, body, options) or { 'cold', 0, 0, 0, 0 }
   end
@@ -271,6 +274,8 @@ local function run_append(first, last, body, options)
   elseif not creates and updated == '' and not (guard and guard[2]) then
     -- An unfinished fork is there only for those who know its incarnation.
     return outcome('missing')
+  elseif found[3] and tonumber(found[3]) > now_ms and not (guard and guard[9]) then
+    return outcome('held')
   end
   local repeats, last_repeat, last_new = NONE, 0, request[first] ~= 'chunk' and first or 0
   local all_new = last_new > 0
@@ -278,7 +283,12 @@ local function run_append(first, last, body, options)
     repeats, last_repeat, last_new, all_new = find_repeats(first, last)
   end
   if guard and (last_new > 0 or guard[8][1]) and not passes(guard) then
+    if guard[9] then
+      call('HSET', head, 'held', int(now_ms + HOLD_MS))
+    end
     return outcome('moved')
+  elseif found[3] then
+    ended_holds[#ended_holds + 1] = head
   end
 
   -- Where all items become records, their places follow from the head's.
@@ -348,6 +358,9 @@ for n = 1, #partitions do
       'numbers', table.concat(partition.numbers), 'records', kept_bodies())
     call('HSET', meta, 'position', int(partition.position), 'entry', entry)
   end
+end
+for i = 1, #ended_holds do
+  call('HDEL', ended_holds[i], 'held')
 end
 local reply = cmsgpack.pack({ sub(life, #ARGV[1] + 2), now, outcomes })
 call('SET', KEYS[1], ARGV[2] .. ' ' .. reply, 'EX', ARGV[3])

@@ -16,6 +16,7 @@
 --   <seq>          "fingerprints|position entry offset": the record is at that offset in the
 --                  stream entry that follows that one; run records add a "|..." each
 --   floor          the lowest seq that may still have a field
+--   held           until this millisecond, only appends that insist are taken
 --
 -- An overlay hash holds state that history may lack: "<scope>:<key>" is "version json", and
 -- `last` is the position of the latest write.

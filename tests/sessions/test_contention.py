@@ -1,0 +1,69 @@
+"""Writers that read before they append, beside others that never stop to read."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from support.events import KEY, chunk, say, setting
+from support.waiting import eventually
+from turnlog.bus.appends import Guard
+from turnlog.schema import Conflict
+from turnlog.schema.draft import draft_event
+from turnlog.sessions.contention import Contention
+
+
+async def append_through_handle(log, session):
+    await session.append(say("Hello"))
+
+
+async def update_state(log, session):
+    await log.update(KEY, lambda state: {"count": state.get("count", 0) + 1})
+
+
+async def start_and_end_a_run(log, session):
+    runs = (await log.connections.client()).runs
+    run = await log.submit(KEY, "Hi")
+    assert (await runs.start_next(KEY, "worker")).run.id == run.id
+    assert (await runs.finish(KEY, run.id, "done")).status == "done"
+
+
+@pytest.mark.parametrize("step", [append_through_handle, update_state, start_and_end_a_run])
+async def test_side_writers_in_tight_loops_starve_nobody(log, deployment, step):
+    async def write_aside():
+        async with deployment.connect() as other:
+            for n in itertools.count(1):
+                await other.append(KEY, setting({"progress": n}))
+
+    async def progress():
+        return (await log.get(KEY, num_recent_events=0)).state.get("progress")
+
+    session = await log.create(KEY)
+    async with asyncio.TaskGroup() as tasks:
+        writers = [tasks.create_task(write_aside()) for _ in range(4)]
+        await eventually(progress)
+        for _ in range(10):
+            await step(log, session)
+        for writer in writers:
+            writer.cancel()
+    assert await progress() < 1000
+
+
+async def test_a_hold_that_is_abandoned_lapses_and_keeps_the_others_in_order(log):
+    created = await log.create(KEY)
+    appender = (await log.connections.client()).appender
+    with pytest.raises(Conflict):
+        await appender.append(KEY, [draft_event(say("lost"))], Guard(seq=7, insists=True))
+    for text in "abc":
+        await log.stream(KEY, chunk(text))
+        await asyncio.sleep(0)
+    await log.append(KEY, say("abc"))
+    async with log.follow(KEY, after=created.cursor) as feed:
+        assert [(await anext(feed)).event.text for _ in range(4)] == ["a", "b", "c", "abc"]
+
+
+async def test_tries_end_in_a_conflict_once_they_have_outlasted_the_timeout():
+    contention = Contention(timeout=0.01)
+    with pytest.raises(Conflict, match="kept getting there first"):
+        for _ in range(1000):
+            await contention.lost(Conflict(1, 2))
