@@ -7,9 +7,6 @@ from .bus import Bus
 from .clock import read_time_us
 from .keys import leases_key
 
-RUN_WORKERS = ":workers"
-"""The name under which the workers of runs show that they are up. Their note lists their apps."""
-
 
 class Member(NamedTuple):
     consumer: str

@@ -7,7 +7,8 @@ from ..sessions import Log, Session
 
 
 class Driver(Protocol):
-    """If it also has an async `close()`, the worker awaits that when it stops.
+    """If it also has an async `close()`, the worker awaits that when it stops. Its `name`, or else
+    its class's, tells its workers from those of other agents.
 
     The run's message is appended with its start. A driver whose framework does that itself sets
     `appends_message = True`.

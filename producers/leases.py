@@ -6,21 +6,20 @@ worker's loop is not taken for dead.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
-import msgspec
 
 from ..bus.appends import while_running
 from ..bus.keys import RUN_LEASE_MS
-from ..bus.leases import RUN_WORKERS, Member, renew_leases
 from ..bus.runs import RunKey, renew_runs
 from ..schema import Event, LeaseLost, SessionKey, SessionNotFound, TurnlogError
 from ..schema.draft import draft_chunk
 from ..sessions import Log, Session
 from .failures import logger
+from .presence import Presence
 
 _LEASE_SECONDS = RUN_LEASE_MS / 1000
 _BEAT_SECONDS = _LEASE_SECONDS / 5
@@ -79,15 +78,13 @@ class LeasedLog(Log):
 
 
 class Leases:
-    """Renews the leases that are held, and shows `status` that the worker is up."""
+    """Renews the leases that are held, and with them the worker's presence."""
 
-    def __init__(self, log: Log, worker: str, apps: Collection[str]) -> None:
+    def __init__(self, log: Log, presence: Presence) -> None:
         self.held: set[Lease] = set()
         self._log = log
-        self._member = Member(RUN_WORKERS, worker, False)
-        self._note = msgspec.json.encode(sorted(apps)).decode()
+        self._presence = presence
         self._loop = asyncio.get_running_loop()
-        self._available = True
 
     @contextmanager
     def holding(self, key: SessionKey) -> Iterator[Lease]:
@@ -101,7 +98,6 @@ class Leases:
     @asynccontextmanager
     async def renewing(self) -> AsyncIterator[asyncio.Future[None]]:
         """Yields a future that is done only if renewing has broken down."""
-        await self._show_presence()
         stop: Future[None] = Future()
         with ThreadPoolExecutor(1, "turnlog-leases") as thread:
             beating = self._loop.run_in_executor(thread, asyncio.run, self._beat_until(stop))
@@ -111,16 +107,6 @@ class Leases:
                 stop.set_result(None)
                 with anyio.CancelScope(shield=True):
                     await beating
-
-    async def withdraw(self) -> None:
-        """Stop counting as a worker that takes runs."""
-        self._available = False
-        with anyio.move_on_after(_BEAT_SECONDS), suppress(TurnlogError):
-            await self._show_presence()
-
-    async def _show_presence(self) -> None:
-        bus = (await self._log.connections.client()).link.bus
-        await renew_leases(bus, self._member, RUN_LEASE_MS * self._available, note=self._note)
 
     async def _beat_until(self, stop: Future[None]) -> None:
         beating = asyncio.create_task(self._beat())
@@ -132,7 +118,7 @@ class Leases:
         while True:
             try:
                 await self._renew()
-                await self._show_presence()
+                await self._presence.renew()
             except TurnlogError as error:
                 logger.debug("Could not renew the leases of runs: %s", error)
             await asyncio.sleep(_BEAT_SECONDS)
@@ -151,7 +137,7 @@ class Leases:
         if time.monotonic() - lease.renewed > _BEAT_SECONDS:
             with suppress(SessionNotFound):
                 for run in await self._log.open_runs(lease.key):
-                    if run.worker == self._member.worker:
+                    if run.worker == self._presence.worker.id:
                         return RunKey(lease.key, run.id)
         return None
 

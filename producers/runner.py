@@ -63,6 +63,7 @@ class AgentDriver:
 
     def __init__(self, agent: Agent) -> None:
         self._team = Team(agent)
+        self.name = agent.name
 
     async def drive(self, log: Log, session: Session, run: Run) -> None:
         if run.message is None:

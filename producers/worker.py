@@ -12,6 +12,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskStatus
 
+from ..bus.run_workers import RunWorker
 from ..bus.runs import RunKey, claim_runs, forget_run, wait_for_runs
 from ..schema import InvalidInput, LeaseLost, Run, SessionKey, SessionNotFound, TurnlogError
 from ..schema.key import check_id
@@ -24,6 +25,7 @@ from .driver import Driver
 from .failures import RETRY_SECONDS, describe, exits_as_errors, logger, outlasting_outages
 from .leases import Lease, LeasedLog, Leases
 from .loading import driver_for
+from .presence import Presence
 from .runner import CLEANUP_SECONDS
 
 failures = logging.getLogger("turnlog.agents")
@@ -35,6 +37,7 @@ DEFAULT_GRACE = 20.0
 _CLAIM = 16
 """Sessions reserved at a time: few, so that idle workers share a burst."""
 _CLOSING_SECONDS = 5.0
+_WITHDRAWING_SECONDS = 1.0
 _ERROR_CHARACTERS = 2000
 
 
@@ -72,9 +75,13 @@ class Worker:
         """Work until cancelled, and wait out outages.
 
         Once cancelled it takes no more runs, gives those that it has `grace` seconds, and ends
-        the rest as interrupted.
+        the rest as interrupted. Raises `Misconfigured` at the start if a worker of another agent
+        is up, unless both name their apps.
         """
-        leases = Leases(self.log, self.id, self.apps)
+        agent = str(getattr(self.driver, "name", type(self.driver).__name__))
+        presence = Presence(self.log, RunWorker(self.id, agent, tuple(sorted(self.apps))))
+        await presence.join()
+        leases = Leases(self.log, presence)
         shift = _Shift(self, await self.log.connections.client(), leases)
         async with leases.renewing() as renewing:
             # Not in a task group: they go on after the cancellation, for the runs that are left.
@@ -86,7 +93,7 @@ class Worker:
             finally:
                 with anyio.CancelScope(shield=True):
                     try:
-                        await shift.drain()
+                        await shift.drain(presence)
                     finally:
                         await _cancel([*parts, *shift.tasks])
                         await self._close_driver()
@@ -145,9 +152,10 @@ class _Shift:
             if len(sessions) < _CLAIM:
                 await self._wake.wait()
 
-    async def drain(self) -> None:
+    async def drain(self, presence: Presence) -> None:
         self._capacity = 0
-        await self._leases.withdraw()
+        with anyio.move_on_after(_WITHDRAWING_SECONDS), suppress(TurnlogError):
+            await presence.withdraw()
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=self._worker.grace)
         for lease in self._leases.held:

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from ..bus.lag import read_wait
-from ..bus.leases import RUN_WORKERS, read_workers
+from ..bus.leases import read_workers
 from ..bus.log import read_end
+from ..bus.run_workers import read_run_workers
 from ..bus.runs import count_runs
 from ..history.backlogs import count_parked, read_totals
 from ..history.database import Transaction
@@ -91,7 +92,7 @@ async def read_status(link: Link) -> Status:
         dead_letters=unreadable + sum(parked.values()),
         running_runs=running,
         waiting_runs=dict(waiting),
-        run_workers=list(map(msgspec.json.decode, await read_workers(bus, RUN_WORKERS))),
+        run_workers=[list(worker.apps) for worker in await read_run_workers(bus)],
     )
 
 

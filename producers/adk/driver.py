@@ -39,6 +39,7 @@ class AdkDriver:
         self, target: BaseNode | App | Runner, *, run_config: RunConfig | None = None
     ) -> None:
         self._runner = _runner_of(target)
+        self.name = self._runner.agent.name
         self._run_config = run_config or RunConfig(streaming_mode=StreamingMode.SSE)
 
     async def drive(self, log: Log, session: Session, run: Run) -> None:
