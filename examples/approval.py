@@ -16,7 +16,7 @@ from uuid import uuid4
 from scripted import calling, returning, stream
 
 from turnlog.producers import Context, Runner
-from turnlog.schema import Event, SessionExists, SessionKey
+from turnlog.schema import Event, SessionExists, SessionKey, SessionNotFound
 from turnlog.sessions import connect
 
 
@@ -42,11 +42,16 @@ agent = Refunds()
 async def main(action: str, order: str) -> None:
     key = SessionKey("refunds", "ann", order)
     async with connect() as log:
-        with suppress(SessionExists):
-            await log.create(key)
+        waiting = []
+        with suppress(SessionNotFound):
+            waiting = (await log.get(key)).open_calls()
         if action == "ask":
+            if waiting:
+                sys.exit(f"A refund waits already in {order}.")
+            with suppress(SessionExists):
+                await log.create(key)
             message = "Please refund my order."
-        elif waiting := (await log.get(key)).open_calls():
+        elif waiting:
             call = waiting[0].call
             message = returning(call.name, call.call_id, approved=action == "approve")
         else:

@@ -42,8 +42,11 @@ async def test_the_router_passes_each_message_to_its_specialist(shell):
     ]
 
 
-async def test_an_approval_comes_from_a_later_process_and_counts_once(shell):
+async def test_an_approval_comes_from_a_later_process_and_counts_once(shell, log):
+    assert "Nothing waits" in (await output(shell, "approval.py", "approve", "o1", code=1))[0]
+    assert await log.list() == []
     assert "has to approve" in (await output(shell, "approval.py", "ask", "o1"))[0]
+    assert "waits already" in (await output(shell, "approval.py", "ask", "o1", code=1))[0]
     assert await output(shell, "approval.py", "approve", "o1") == ["The refund is on its way."]
     assert "Nothing waits" in (await output(shell, "approval.py", "deny", "o1", code=1))[0]
 
