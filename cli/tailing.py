@@ -12,7 +12,7 @@ from ..schema.record import RawRecord
 from ..sessions import Feed, Log
 from .lifetime import until_signalled
 from .options import OnlyApp, OnlyUser, Options, command
-from .terminal import note, one_line, printable, write_live
+from .terminal import note, one_line, printable, whose, write_live
 from .transcript import Screen, Transcript
 
 _TICK_SECONDS = 0.25
@@ -38,8 +38,8 @@ async def tail(
                 await print_feed(feed, json=options.json, labelled=False)
         else:
             async with log.watch(app, user) as feed:
-                whose = f" of {one_line('/'.join(filter(None, (app, user))))}" if app else ""
-                note(f"Watching all sessions{whose}. Press Ctrl-C to stop.")
+                narrowed = f" of {whose(app, user)}" if app else ""
+                note(f"Watching all sessions{narrowed}. Press Ctrl-C to stop.")
                 await print_feed(feed, json=options.json, labelled=True)
 
 

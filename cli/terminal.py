@@ -46,6 +46,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def whose(*ids: str | None) -> str:
+    """An app, a user or a session, by as many ids as it has: `shop/ann`."""
+    return one_line("/".join(filter(None, ids)))
+
+
 def json_bytes(value: object) -> bytes:
     """JSON on one line, in UTF-8 whatever the locale, with nothing for a terminal to obey."""
     return printable(encode(value).decode()).encode()

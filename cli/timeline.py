@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..schema import Origin, SessionKey, Timestamp, TurnlogError
+from ..schema import InvalidInput, Origin, SessionKey, Timestamp, TurnlogError
 from ..schema.record import RawRecord
 from ..sessions import Difference, Rebuilt, Replay
 from .consuming import load_consumer
@@ -24,6 +24,7 @@ from .terminal import (
     printable,
     progress_bar,
     styled,
+    whose,
 )
 from .transcript import Screen, Transcript, assignment, local_time
 
@@ -34,16 +35,20 @@ commands = typer.Typer()
 
 _ABOUT = {"state": "", "artifact": "the artifact ", "run": "the run ", "past": "a past write of "}
 _SHOWN_CHARACTERS = 100
-_POINT = "A seq, or a time such as 2026-06-09T10:13:20Z."
+_POINT = "a seq, or a time such as 2026-06-09T10:13:20Z."
 
-AtOption = Annotated[
-    str | None, typer.Option(metavar="SEQ|TIME", help=f"As it was at that point. {_POINT}")
-]
+AtOption = Annotated[str | None, typer.Option(metavar="SEQ|TIME", help=f"As it was at {_POINT}")]
 
 
 def point(text: str | None) -> int | Timestamp | None:
     """A seq or a time, as the user wrote it."""
-    return int(text) if text and re.fullmatch("-?[0-9]{1,30}", text) else _time(text)
+    if text is None:
+        return None
+    try:
+        return int(text) if re.fullmatch("-?[0-9]{1,30}", text) else Timestamp.parse(text)
+    except InvalidInput as error:
+        # Its own advice is to give Unix seconds, which would be taken for a seq.
+        raise InvalidInput(f"{text!r:.60} is no point in a session. Give {_POINT}") from error
 
 
 def _time(text: str | None) -> Timestamp | None:
@@ -113,7 +118,7 @@ async def rewind(
     user: User,
     session: SessionId,
     to: Annotated[
-        str | None, typer.Option(metavar="SEQ|TIME", help=f"Undo all after that point. {_POINT}")
+        str | None, typer.Option(metavar="SEQ|TIME", help=f"Undo all after {_POINT}")
     ] = None,
     before: Annotated[
         str | None, typer.Option(metavar="INVOCATION", help="Undo it, and all after it.")
@@ -245,7 +250,7 @@ def _json_lister() -> Callable[[Difference], None]:
 
 
 def _describe(found: Difference) -> str:
-    where = one_line("/".join(filter(None, (found.app, found.user, found.session))))
+    where = whose(found.app, found.user, found.session)
     stored, expected = (
         one_line(text or "nothing", _SHOWN_CHARACTERS) for text in (found.stored, found.expected)
     )

@@ -9,7 +9,7 @@ import typer
 from ..schema import ForkPoint, Record, Run, SessionKey
 from ..sessions import Log, Session, SessionInfo
 from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
-from .terminal import counted, json_bytes, note, one_line, styled
+from .terminal import counted, json_bytes, note, one_line, styled, whose
 from .timeline import AtOption, point
 from .transcript import Screen, Transcript, assignment, local_time, of_run
 
@@ -27,7 +27,7 @@ async def sessions(options: Options, app: OnlyApp = None, user: OnlyUser = None)
             await _write_array(_summary(info) async for page in pages for info in page)
             sys.stdout.buffer.write(b"\n")
         else:
-            await _print_table(pages)
+            await _print_table(pages, whose(app, user))
 
 
 @command
@@ -65,7 +65,7 @@ def _summary(info: SessionInfo) -> dict[str, object]:
     return {"key": info.key, "seq": info.seq, "updated": info.updated}
 
 
-async def _print_table(pages: AsyncIterable[list[SessionInfo]]) -> None:
+async def _print_table(pages: AsyncIterable[list[SessionInfo]], owner: str) -> None:
     layout = ""
     async for page in pages:
         rows = [
@@ -78,7 +78,9 @@ async def _print_table(pages: AsyncIterable[list[SessionInfo]]) -> None:
             layout = "".join(f"{{:{width}}}  " for width in widths) + "{:>6}  {}"
             print(styled(layout.format(*_HEADINGS), bold=True))
         print("\n".join(layout.format(*row) for row in rows))
-    if not layout:
+    if not layout and owner:
+        note(f"No sessions of {owner}. `turnlog sessions` lists those that exist.")
+    elif not layout:
         note("No sessions. `turnlog import FILE` brings recorded ones in.")
 
 

@@ -85,7 +85,7 @@ async def test_bad_input_is_named_and_changes_nothing(session, cli, log):
     await log.create(SessionKey("shop", "ann", "taken"))
     refusals = [
         (cli.start("show", *IDS, "--at", 4), 2, "has no seq 4: it ends at 3"),
-        (cli.start("fork", *IDS, "new", "--at", "noon"), 2, "not a time"),
+        (cli.start("fork", *IDS, "new", "--at", "noon"), 2, "Give a seq, or a time"),
         (cli.start("fork", *IDS, "taken"), 1, "exists already"),
         (cli.start("rewind", *IDS, "--to", 2), 2, "Rewind to 1, or fork at 2"),
         (cli.start("replay", "--to", "nowhere:none"), 2, "Could not load nowhere:none"),

@@ -56,6 +56,7 @@ async def test_sessions_lists_every_page_and_filters(log, cli):
     table = (await cli.run("sessions", "shop")).out.splitlines()
     assert (len(table), table[-1].split()[:4]) == (522, ["shop", "bo", "x", "0"])
     assert (await cli.run("sessions", "none", "--json")).json == []
+    assert "No sessions of shop/nobody." in (await cli.run("sessions", "shop", "nobody")).err
 
 
 async def test_ids_and_text_reach_a_terminal_as_text(log, cli):
