@@ -12,7 +12,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.types import Scope
 
-from ...schema import InvalidInput, LimitExceeded, Timestamp
+from ...schema import InvalidInput, LimitExceeded
 from ...schema.documents import read_documents
 from ...schema.key import check_id
 from ...schema.record import Cursor
@@ -91,10 +91,6 @@ def count(text: str, *, least: int = 0, most: int = _MAX_COUNT) -> int:
     if not (re.fullmatch("[0-9]{1,15}", text) and least <= int(text) <= most):
         raise InvalidInput(f"{text!r:.60} is not a whole number from {least} to {most:,}.")
     return int(text)
-
-
-def time(text: str) -> Timestamp:
-    return Timestamp.parse(text)
 
 
 def session_id(text: str) -> str:

@@ -26,8 +26,8 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(encode(value), status, HEADERS, "application/json")
 
 
-def error_response(status: int, code: str, message: str, **details: object) -> Response:
-    return json_response({"error": code, "message": message, **details}, status)
+def error_response(status: int, code: str, message: str) -> Response:
+    return json_response({"error": code, "message": message}, status)
 
 
 async def page_response(

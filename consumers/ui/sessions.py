@@ -11,7 +11,7 @@ from ...schema import Event, Record, SessionKey, Timestamp
 from ...schema.codec import encode
 from ...sessions import Session
 from .call import Call
-from .inputs import MAX_PAGE_SIZE, PAGE_SIZE, count, session_id, time
+from .inputs import MAX_PAGE_SIZE, PAGE_SIZE, count, session_id
 from .recent import read_recent
 from .responses import HEADERS, MAX_PAGE_BYTES, PageItem, json_response, page_response
 from .routing import SESSION, SESSIONS, Routes
@@ -84,7 +84,8 @@ async def create_session(call: Call) -> Response:
 )
 async def get_session(call: Call) -> Response:
     """Load a session's state, and as many of its last events as fit one page."""
-    wanted, after = call.query.get("num_recent_events", count), call.query.get("after", time)
+    wanted = call.query.get("num_recent_events", count)
+    after = call.query.get("after", Timestamp.parse)
     session = await call.log.get(call.key, num_recent_events=0)
     wanted = session.seq if wanted is None else min(wanted, session.seq)
     window = min(MAX_PAGE_SIZE, session.seq if after and wanted else wanted)
