@@ -7,9 +7,13 @@ from typer.core import TyperGroup
 
 from . import (
     auditing,
+    backing_up,
     consuming,
+    dead_letters,
     health,
     migrating,
+    rebuilding,
+    replaying,
     retention,
     services,
     tailing,
@@ -48,10 +52,20 @@ app.command()(viewing.show)
 app.command()(tailing.tail)
 app.command()(tokens.token)
 app.command()(health.status)
-app.add_typer(consuming.commands)
-app.add_typer(timeline.commands)
-app.add_typer(retention.commands)
-app.add_typer(migrating.commands)
+app.command()(consuming.consume)
+app.command("consumers")(consuming.manage_consumers)
+app.command()(dead_letters.dead_letters)
+app.command()(timeline.blame)
+app.command()(timeline.fork)
+app.command()(timeline.rewind)
+app.command()(replaying.replay)
+app.command()(rebuilding.rebuild)
+app.command()(retention.erase)
+app.command()(retention.erasures)
+app.command()(retention.prune)
+app.command()(backing_up.backup)
+app.command()(backing_up.restore)
+app.command()(migrating.migrate)
 app.add_typer(auditing.audit, name="audit")
 
 

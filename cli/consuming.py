@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..schema import InvalidInput
-from .dead_letters import dead_letters
 from .failures import reporting_failures
 from .health import consumer_advice, describe_consumer
 from .lifetime import running, until_signalled
 from .options import Options, command
 from .services import Metrics, stay_up
 from .terminal import note, one_line, print_fields, print_json
-
-commands = typer.Typer()
 
 
 def load_consumer(target: str) -> Any:
@@ -44,7 +41,6 @@ def _for_webhooks(name: str, metavar: str, help: str) -> Any:
     return typer.Option(f"--{name}", metavar=metavar, help=f"For webhook: {help}")
 
 
-@commands.command()
 @command
 async def consume(
     options: Options,
@@ -112,7 +108,6 @@ def _webhook(url: str = "", **given: Any) -> tuple[Any, dict[str, str]]:
     return role, {"receiver": origin(read_url(url))}
 
 
-@commands.command("consumers")
 @command
 async def manage_consumers(
     options: Options,
@@ -152,6 +147,3 @@ async def manage_consumers(
         print_fields({each: describe_consumer(status, each) for each in status.lag})
         for advice in consumer_advice(status, []):
             print(f"\n{one_line(advice)}")
-
-
-commands.command()(dead_letters)

@@ -12,8 +12,6 @@ from ..schema import InvalidInput
 from .options import Options, command
 from .terminal import counted, one_line, print_fields, print_json, progress_bar
 
-commands = typer.Typer()
-
 _AFTER_SWITCH = (
     "Set TURNLOG_HISTORY to the new URL, and start turnlog again on the same Redis. "
     "Then delete the SQLite file: erasures no longer reach it."
@@ -28,7 +26,6 @@ Target = Annotated[
 ]
 
 
-@commands.command()
 @command
 async def migrate(
     options: Options,

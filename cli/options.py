@@ -27,6 +27,7 @@ User = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 OnlyApp = Annotated[str | None, typer.Argument(metavar="APP", help="Only this app's sessions.")]
 OnlyUser = Annotated[str | None, typer.Argument(metavar="USER", help="Only this user's.")]
+OnlySession = Annotated[str | None, typer.Argument(metavar="SESSION", help="Only this session.")]
 
 _Bus = Annotated[
     str | None,

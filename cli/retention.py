@@ -1,33 +1,24 @@
-"""The commands that remove, save and restore data."""
+"""The commands that remove data: `erase`, `erasures` and `prune`."""
 
 import re
-import sys
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated
 
-import anyio
 import msgspec
 import typer
 
 from ..schema import InvalidInput
 from ..schema.erasure import Erasure
 from ..schema.key import check_id
-from .failures import ExitCode
+from .confirming import Yes, confirm
 from .options import App, OnlyApp, OnlyUser, Options, User, command
 from .terminal import counted, note, one_line, print_json, progress_bar
 
-commands = typer.Typer()
-
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
-_Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
-
-@commands.command()
 @command
-async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> None:
+async def erase(options: Options, app: App, user: User, yes: Yes = False) -> None:
     """Remove a user's sessions and state from Redis, history and the audit, for good."""
     from .. import consumers
 
@@ -36,7 +27,7 @@ async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> No
     async with options.connect() as log:
         if not yes:
             sessions = counted(len(await log.list(app, user, with_state=False)), "session")
-            await _confirm(f"This erases {app}/{user}, with {sessions}, and cannot be undone.")
+            await confirm(f"This erases {app}/{user}, with {sessions}, and cannot be undone.")
         with progress_bar("Erasing") as progress:
             result = await consumers.erase(log, app, user, on_progress=progress)
     erasure = result.erasure
@@ -60,7 +51,6 @@ async def erase(options: Options, app: App, user: User, yes: _Yes = False) -> No
         print(one_line(f"Left to you: {remainder}"))
 
 
-@commands.command()
 @command
 async def erasures(
     options: Options,
@@ -92,7 +82,6 @@ def _amount(erasure: Erasure) -> str:
     return f"{counted(erasure.sessions, 'session')}, {counted(erasure.events, 'event')}"
 
 
-@commands.command()
 @command
 async def prune(
     options: Options,
@@ -126,58 +115,3 @@ def _parse_age(text: str) -> timedelta:
             "s, m (minutes), h, d and w, as in 30d."
         )
     return age
-
-
-@commands.command()
-@command
-async def backup(
-    options: Options,
-    folder: Annotated[Path, typer.Argument(help="A new folder, outside the data folder.")],
-) -> None:
-    """Copy a running deployment: all that was acknowledged, and the audit with its key."""
-    from .backups import take_backup
-
-    manifest = await take_backup(options.settings, folder)
-    if options.json:
-        print_json({"backup": str(folder), "taken_at": manifest.taken_at})
-    else:
-        print(one_line(f"Backed up everything before {manifest.taken_at} to {folder}."))
-
-
-@commands.command()
-@command
-async def restore(
-    options: Options,
-    folder: Annotated[Path, typer.Argument(help="A folder that `backup` made.")],
-    yes: _Yes = False,
-) -> None:
-    """Put a backup in the data folder, running or not. It asks before it replaces any data."""
-    from .backups.manifest import read_manifest
-    from .backups.restoring import holds_data, restore_backup
-
-    settings, manifest = options.settings, read_manifest(folder.expanduser())
-    if holds_data(settings) and not yes:
-        await _confirm(
-            f"This replaces the data in {settings.directory} with that of {manifest.taken_at}."
-        )
-        yes = True
-    await restore_backup(settings, folder, replace=yes)
-    if options.json:
-        print_json({"directory": str(settings.directory), "taken_at": manifest.taken_at})
-    else:
-        print(one_line(f"Restored {settings.directory} to {manifest.taken_at}."))
-
-
-async def _confirm(warning: str) -> None:
-    """Return only if the user says yes. The question goes to standard error."""
-    print(f"{one_line(warning)} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    # A regular file cannot be waited on, and is always ready.
-    with suppress(OSError):
-        await anyio.wait_readable(sys.stdin.fileno())
-    answer = sys.stdin.buffer.readline(100).decode(errors="replace")
-    if not answer:
-        note("")
-        raise InvalidInput("Nobody answered, so nothing was changed. Pass --yes to go on unasked.")
-    if answer.strip().lower() not in ("y", "yes"):
-        note("Nothing was changed.")
-        raise typer.Exit(ExitCode.FAILED)

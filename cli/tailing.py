@@ -11,7 +11,7 @@ from ..schema import SessionKey, SessionNotFound
 from ..schema.record import RawRecord
 from ..sessions import Feed, Log
 from .lifetime import until_signalled
-from .options import OnlyApp, OnlyUser, Options, command
+from .options import OnlyApp, OnlySession, OnlyUser, Options, command
 from .terminal import note, one_line, printable, whose, write_live
 from .transcript import Screen, Transcript
 
@@ -23,9 +23,7 @@ async def tail(
     options: Options,
     app: OnlyApp = None,
     user: OnlyUser = None,
-    session: Annotated[
-        str | None, typer.Argument(metavar="SESSION", help="Only this session.")
-    ] = None,
+    session: OnlySession = None,
     last: Annotated[
         int, typer.Option(min=0, metavar="N", help="Of one session, begin with the last N events.")
     ] = 50,

@@ -16,9 +16,6 @@ from ..schema.codec import encode
 # Control characters but tab and newline, and those that break a line or reverse its direction.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-Progress = Callable[[int, int | None], None]
-"""Takes how much is done, and of how much if that is known."""
-
 
 def printable(text: str) -> str:
     """The text with each character that a terminal would obey spelled out, as in `\\u001b`."""
@@ -84,8 +81,11 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Progress]:
-    """Show a bar for the length of the block, if standard error is a terminal."""
+def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Show a bar for the length of the block, if standard error is a terminal.
+
+    Call what it yields with how much is done, and of how much if that is known.
+    """
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -1,61 +1,16 @@
-"""The commands that go back in time: `blame`, `fork`, `rewind`, `replay` and `rebuild`."""
+"""The commands that go back in a session: `blame`, `fork` and `rewind`."""
 
-import dataclasses
-import re
-import sys
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ..schema import InvalidInput, Origin, SessionKey, Timestamp, TurnlogError
-from ..schema.record import RawRecord
-from ..sessions import Difference, Rebuilt, Replay
-from .consuming import load_consumer
-from .failures import ExitCode
-from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
-from .terminal import (
-    counted,
-    json_bytes,
-    note,
-    one_line,
-    print_json,
-    printable,
-    progress_bar,
-    styled,
-    whose,
-)
+from ..schema import Origin, SessionKey
+from .options import App, Options, SessionId, User, command
+from .points import POINT, AtOption, point
+from .terminal import counted, note, one_line, print_json, progress_bar, styled
 from .transcript import Screen, Transcript, assignment, local_time
 
-if TYPE_CHECKING:
-    from ..consumers import Consumer
 
-commands = typer.Typer()
-
-_ABOUT = {"state": "", "artifact": "the artifact ", "run": "the run ", "past": "a past write of "}
-_SHOWN_CHARACTERS = 100
-_POINT = "a seq, or a time such as 2026-06-09T10:13:20Z."
-
-AtOption = Annotated[str | None, typer.Option(metavar="SEQ|TIME", help=f"As it was at {_POINT}")]
-
-
-def point(text: str | None) -> int | Timestamp | None:
-    """A seq or a time, as the user wrote it."""
-    if text is None:
-        return None
-    try:
-        return int(text) if re.fullmatch("-?[0-9]{1,30}", text) else Timestamp.parse(text)
-    except InvalidInput as error:
-        # Its own advice is to give Unix seconds, which would be taken for a seq.
-        raise InvalidInput(f"{text!r:.60} is no point in a session. Give {_POINT}") from error
-
-
-def _time(text: str | None) -> Timestamp | None:
-    return None if text is None else Timestamp.parse(text)
-
-
-@commands.command()
 @command
 async def blame(
     options: Options, app: App, user: User, session: SessionId, at: AtOption = None
@@ -88,7 +43,6 @@ def _whence(origin: Origin, key: SessionKey) -> str:
     return one_line(f"{' '.join(words)}, {local_time(origin.timestamp)}")
 
 
-@commands.command()
 @command
 async def fork(
     options: Options,
@@ -110,7 +64,6 @@ async def fork(
         print(one_line(f"Forked {key} to {made.key}, with {counted(made.seq, 'event')}."))
 
 
-@commands.command()
 @command
 async def rewind(
     options: Options,
@@ -118,7 +71,7 @@ async def rewind(
     user: User,
     session: SessionId,
     to: Annotated[
-        str | None, typer.Option(metavar="SEQ|TIME", help=f"Undo all after {_POINT}")
+        str | None, typer.Option(metavar="SEQ|TIME", help=f"Undo all after {POINT}")
     ] = None,
     before: Annotated[
         str | None, typer.Option(metavar="INVOCATION", help="Undo it, and all after it.")
@@ -134,137 +87,3 @@ async def rewind(
         transcript = Transcript(Screen(labelled=False))
         transcript.add(record)
         print(one_line(f"Rewound {key}."), transcript.screen.take(), sep="\n", end="")
-
-
-@commands.command()
-@command
-async def replay(
-    options: Options,
-    app: OnlyApp = None,
-    user: OnlyUser = None,
-    session: Annotated[
-        str | None, typer.Argument(metavar="SESSION", help="Only this session.")
-    ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From a time such as 2026-06-09T10:13:20Z.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to before a time.")] = None,
-    speed: Annotated[
-        float | None,
-        typer.Option(metavar="X", help="At X times the recorded pace. Default: flat out."),
-    ] = None,
-    longest_pause: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="With --speed, cut longer pauses short.")
-    ] = None,
-    to: Annotated[
-        Any,
-        typer.Option(
-            metavar="MODULE:NAME", parser=load_consumer, help="Give them to your consumer instead."
-        ),
-    ] = None,
-) -> None:
-    """Send recorded sessions to standard output, or to a consumer."""
-    async with options.connect() as log:
-        times = {"since": _time(since), "until": _time(until)}
-        records = log.replay(app, user, session, speed=speed, longest_pause=longest_pause, **times)
-        if to is None:
-            await _print_replay(records, json=options.json, labelled=session is None)
-            return
-        taken = await _hand_over(records, to)
-    if options.json:
-        print_json({"consumer": to.name, "records": taken})
-    else:
-        print(f"Gave {counted(taken, 'record')} to {to.name}.")
-
-
-async def _hand_over(records: Replay, consumer: "Consumer") -> int:
-    from ..producers.failures import describe
-
-    async def handle(given: Any) -> None:
-        try:
-            await consumer.handler(given)
-        except Exception as error:
-            first = given[0] if consumer.batch else given
-            where = f"{'a batch from ' if consumer.batch else ''}seq {first.seq} of {first.key}"
-            cause = ": ".join(filter(None, describe(error)))
-            raise TurnlogError(f"{consumer.name} failed on {where}. {cause}") from error
-
-    with progress_bar("Replaying") as progress:
-        return await records.into(dataclasses.replace(consumer, handler=handle), progress=progress)
-
-
-async def _print_replay(records: Replay, *, json: bool, labelled: bool) -> None:
-    transcript, printed = Transcript(Screen(labelled=labelled)), False
-    # On a terminal the records are their own sign of progress.
-    bar = nullcontext(lambda *_: None) if sys.stdout.isatty() else progress_bar("Replaying")
-    with bar as progress:
-        async for page in records.pages():
-            if json:
-                frames = b"\n".join(raw.frame for raw in page).decode()
-                sys.stdout.buffer.write(printable(frames).encode() + b"\n")
-            else:
-                for record in map(RawRecord.decode, page):
-                    transcript.add(record)
-                sys.stdout.write(transcript.screen.take())
-            sys.stdout.flush()
-            printed = True
-            progress(records.done, records.total)
-    if not printed:
-        note("No records match.")
-
-
-@commands.command()
-@command
-async def rebuild(
-    options: Options,
-    check: Annotated[
-        bool, typer.Option("--check", help="Change nothing, and exit with 1 on a difference.")
-    ] = False,
-) -> None:
-    """Fold all history, and repair the stored state where it differs."""
-    async with options.connect() as log:
-        found = _json_lister() if options.json else lambda each: print(_describe(each))
-        with progress_bar("Checking" if check else "Rebuilding") as progress:
-            result = await log.rebuild(check=check, found=found, progress=progress)
-    if options.json:
-        counts = {name: count for name, count in vars(result).items() if name != "differences"}
-        sys.stdout.buffer.write(b"]," + json_bytes(counts)[1:] + b"\n")
-    else:
-        print(_summary(result, check=check))
-    sys.stdout.flush()
-    if result.found > result.repaired:
-        raise typer.Exit(ExitCode.FAILED)
-
-
-def _json_lister() -> Callable[[Difference], None]:
-    """Opens a document, and lists differences in it as they come: there may be millions."""
-    write, separator = sys.stdout.buffer.write, b""
-    write(b'{"differences":[')
-
-    def add(difference: Difference) -> None:
-        nonlocal separator
-        write(separator + json_bytes(difference))
-        separator = b","
-
-    return add
-
-
-def _describe(found: Difference) -> str:
-    where = whose(found.app, found.user, found.session)
-    stored, expected = (
-        one_line(text or "nothing", _SHOWN_CHARACTERS) for text in (found.stored, found.expected)
-    )
-    if found.about == "log":
-        return f"{where}: history has lost {expected}. Restore it from a backup."
-    what = _ABOUT[found.about]
-    if found.stored == found.expected:
-        return f"{where}: {what}{one_line(found.key)} is not marked with the record that wrote it"
-    return f"{where}: {what}{one_line(found.key)} is stored as {stored}; the log says {expected}"
-
-
-def _summary(result: Rebuilt, *, check: bool) -> str:
-    folded = f"Folded {counted(result.events, 'event')} of {counted(result.sessions, 'session')}"
-    if not result.found:
-        return f"{folded}. The stored state agrees."
-    outcome = "`turnlog rebuild` repairs state" if check else f"Repaired {result.repaired:,}"
-    return f"{folded}, and found {counted(result.found, 'difference')}. {outcome}."

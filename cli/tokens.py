@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .api_key import require_key
-from .options import App, Options, User, command
+from .options import App, OnlySession, Options, User, command
 from .terminal import print_json
 
 
@@ -14,9 +14,7 @@ async def token(
     options: Options,
     app: App,
     user: User,
-    session: Annotated[
-        str | None, typer.Argument(metavar="SESSION", help="Only this session.")
-    ] = None,
+    session: OnlySession = None,
     write: Annotated[
         bool, typer.Option("--write", help="Also send messages, and start and cancel runs.")
     ] = False,

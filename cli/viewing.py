@@ -9,8 +9,8 @@ import typer
 from ..schema import ForkPoint, Record, Run, SessionKey
 from ..sessions import Log, Session, SessionInfo
 from .options import App, OnlyApp, OnlyUser, Options, SessionId, User, command
+from .points import AtOption, point
 from .terminal import counted, json_bytes, note, one_line, styled, whose
-from .timeline import AtOption, point
 from .transcript import Screen, Transcript, assignment, local_time, of_run
 
 _SESSIONS_A_PAGE = 500
