@@ -12,6 +12,7 @@ BENCHMARKS = (
     "latency",
     "scaling",
     "sizes",
+    "screens",
     "startup",
     "backlog",
     "runs",

@@ -8,9 +8,7 @@ import asyncio
 import itertools
 import json
 import random
-from collections.abc import Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 import httpx
 import websockets
@@ -19,13 +17,13 @@ from redis.asyncio import Redis
 from turnlog.producers import import_files
 from turnlog.producers.adk import TurnlogSessionService
 from turnlog.producers.adk.events import to_adk
-from turnlog.schema import Event, SessionKey, encode_event
+from turnlog.schema import Event, SessionKey
 from turnlog.schema.draft import draft_creation
 from turnlog.sessions import export_session
 from turnlog.sessions.lifecycle import begin_session
 
-from . import workload
 from .harness import cpu_seconds, drained, fresh_stage
+from .inputs import INPUTS, as_lines
 from .report import Row
 from .viewers import API_KEY, session_path, turnlog_gateway
 
@@ -33,40 +31,6 @@ SESSIONS, SAMPLED_SESSIONS = 10_000, 2_000
 
 _AT_ONCE = 500
 _CREDENTIAL = {"Authorization": f"Bearer {API_KEY}"}
-
-
-class Input(NamedTuple):
-    name: str
-    size: int
-    unit: str
-    events: Callable[[int], list[Event]]
-
-
-def _messages(text):
-    return lambda count: [Event.message("user", text) for _ in range(count)]
-
-
-def _long_text(kilobytes):
-    return [Event.message("user", "two lamps " * 100 * kilobytes)]
-
-
-def _long_result(kilobytes):
-    rows = [{"id": "a1b2c3d4e5f6", "tags": ["lamp", "vase"], "n": 1.5}] * 18 * kilobytes
-    return [workload.from_adk({"functionResponse": {"name": "query", "response": {"rows": rows}}})]
-
-
-def _large_state(keys):
-    return [Event.message("user", "Hi", state_delta={f"key{n}": "x" * 85 for n in range(keys)})]
-
-
-INPUTS = (
-    Input("Tiny events in one session", 1000, "events", _messages("a")),
-    Input("Text that is not ASCII", 1000, "events", _messages("注文は月曜日に発送 😀\n" * 30)),
-    Input("Tool calls with token counts", 1000, "events", workload.tool_calls),
-    Input("One event of text", 1000, "kB", _long_text),
-    Input("One tool result", 1000, "kB", _long_result),
-    Input("State, 100 bytes a key", 10_000, "keys", _large_state),
-)
 
 
 class Interfaces:
@@ -126,7 +90,7 @@ async def _interfaces():
 
 async def _session_costs(ways, given, size, times):
     events = given.events(size)
-    lines = b"".join(encode_event(event, event.dialect) + b"\n" for event in events)
+    lines = as_lines(events)
     (file := ways.stage.directory / "session.jsonl").write_bytes(lines)
 
     async def cost(through, form):
