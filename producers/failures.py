@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..schema import TurnlogError, Unavailable
 
@@ -13,6 +13,9 @@ logger = logging.getLogger("turnlog")
 RETRY_SECONDS = 0.25
 
 _T = TypeVar("_T")
+
+Attempt = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Makes a read or an append, and decides whether to repeat it in an outage."""
 
 
 class AgentError(TurnlogError):

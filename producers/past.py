@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
-from ..schema import CallTracker, Event
+from ..schema import CallTracker, Event, Record
 from ..sessions import Log, Session
+from .failures import Attempt
 
 _FIRST_PAGE = 32
 
@@ -12,9 +14,10 @@ _FIRST_PAGE = 32
 class Past:
     """Fills in the events of a handle that was loaded without them."""
 
-    def __init__(self, log: Log, session: Session) -> None:
+    def __init__(self, log: Log, session: Session, attempt: Attempt) -> None:
         self.session = session
         self._log = log
+        self._attempt = attempt
         self._unloaded = session.seq - len(session.events)
         self._loading = asyncio.Lock()
 
@@ -38,12 +41,15 @@ class Past:
     async def _load(self, count: int) -> None:
         async with self._loading:
             if count := min(count, self._unloaded):
-                first_seq = self._unloaded - count + 1
-                earlier = self._log.records(self.session.key, first_seq=first_seq, limit=count)
-                records = [record async for record in earlier]
+                records = await self._attempt(partial(self._read_earlier, count))
                 self.session.records[:0] = records
                 self.session.events[:0] = [record.event for record in records if record.event]
                 self._unloaded -= count
+
+    async def _read_earlier(self, count: int) -> list[Record]:
+        first_seq = self._unloaded - count + 1
+        earlier = self._log.records(self.session.key, first_seq=first_seq, limit=count)
+        return [record async for record in earlier]
 
 
 def _has_every_call(tail: Sequence[Event], window: Sequence[Event]) -> bool:

@@ -42,7 +42,7 @@ class Runner:
         opening = user_event(message, f"e-{new_id()}")
         session = await self._log.get(key, num_recent_events=0)
         await session.append(opening)
-        turn = Turn(self._log, session, opening, show=show, attempt=lambda append: append())
+        turn = Turn(self._log, session, opening, show=show, attempt=lambda step: step())
         # In a task of its own, so that a tool's progress comes out while the tool runs.
         playing = asyncio.create_task(turn.play(self._team))
         playing.add_done_callback(lambda _: shown.put_nowait(None))

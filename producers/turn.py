@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any
 
 from ..bus.appends import Guard
 from ..schema import (
@@ -22,7 +21,7 @@ from ..schema.event import new_id
 from ..sessions import Log, Session
 from ..sessions.contention import Contention
 from .agent import Agent, Context
-from .failures import AgentError, describe, exits_as_errors, logger
+from .failures import AgentError, Attempt, describe, exits_as_errors, logger
 from .past import Past
 from .team import Team
 
@@ -30,8 +29,6 @@ MAX_TRANSFERS = 25
 
 Show = Callable[[Event], Awaitable[None]]
 """Takes each event and chunk once it is in the log. The agent goes on when it returns."""
-Attempt = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
-"""Makes an append, and decides whether to repeat it in an outage."""
 
 
 class Turn:
@@ -40,7 +37,7 @@ class Turn:
     ) -> None:
         self._log = log
         self._session = session
-        self._past = Past(log, session)
+        self._past = Past(log, session, attempt)
         self._message = message
         self._show = show
         self._attempt = attempt
@@ -109,7 +106,7 @@ class Turn:
                 await contention.lost(conflict)
 
     async def _pass_around(self, team: Team) -> None:
-        agent = await self._attempt(partial(team.answering, self._message, self._past))
+        agent = await team.answering(self._message, self._past)
         for _ in range(MAX_TRANSFERS + 1):
             successor = await self._let_speak(agent)
             for event in self._ends.closing_events():

@@ -99,7 +99,7 @@ class AdkDriver:
 class RunSessionService(TurnlogSessionService):
     """The service of one run, which appends to its session only while the run goes on.
 
-    Its appends wait out an outage, as the run's lease does.
+    Its loads and appends wait out an outage, as the run's lease does.
     """
 
     def __init__(self, log: Log, key: SessionKey, run_id: str) -> None:
@@ -108,6 +108,9 @@ class RunSessionService(TurnlogSessionService):
         self._run_id = run_id
         self._running_at: Cursor | None = None
         self._task = asyncio.current_task()
+
+    async def get_session(self, **named: Any) -> AdkSession | None:
+        return await outlasting_outages(partial(super().get_session, **named))
 
     async def append_events(self, session: AdkSession, events: list[AdkEvent]) -> list[AdkEvent]:
         if self._task and self._task.cancelling():

@@ -216,6 +216,16 @@ async def test_an_answer_outlasts_an_outage_longer_than_an_appends_timeout(log, 
     assert [each.text for each in await events(log)] == ["Hi", "Paid for"]
 
 
+async def test_a_run_that_begins_in_an_outage_waits_to_load_its_session(log, deployment):
+    session = await log.create(KEY)
+    await log.submit(KEY, "Hi")
+    started = (await (await log.connections.client()).runs.start_next(KEY, "worker")).run
+    deployment.redis.kill()
+    asyncio.get_running_loop().call_later(0.5, deployment.redis.start)
+    await AdkDriver(agent(["Hello"])).drive(log, session, started)
+    assert [each.text for each in await events(log)] == ["Hi", "Hello"]
+
+
 def test_anything_else_is_refused_by_name():
     with pytest.raises(InvalidInput, match="not RunConfig"):
         AdkDriver(RunConfig())

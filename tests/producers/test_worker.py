@@ -9,7 +9,7 @@ import pytest
 from support.agents import TARGET, Scripted
 from support.commands import Shell
 from support.deployment import caught_up
-from support.events import KEY, chunk, result
+from support.events import KEY, chunk, result, say
 from support.waiting import eventually
 from turnlog.bus.keys import RUN_LEASE_MS
 from turnlog.producers import Worker
@@ -276,6 +276,26 @@ async def test_a_run_outlasts_an_outage_longer_than_an_appends_timeout(log, depl
         assert (await log.wait(KEY, appending.id)).status == "done"
         assert (await log.wait(other, finishing.id)).status == "done"
     assert await texts(log) == ["1 2 "]
+
+
+async def test_an_agent_that_reads_its_conversation_in_an_outage_waits(log, deployment):
+    class Reading:
+        name = "reader"
+
+        async def run(self, context):
+            deployment.redis.kill()
+            down.set()
+            yield say(" ".join(each.text for each in await context.conversation()))
+
+    down = asyncio.Event()
+    await log.append(KEY, say("Earlier"))
+    submitted = await log.submit(KEY, "Hi")
+    async with deployment.running(lambda own, **status: Worker(own, Reading()).run(**status)):
+        await down.wait()
+        await asyncio.sleep(0.5)  # The length of the outage.
+        deployment.redis.start()
+        assert (await log.wait(KEY, submitted.id)).status == "done"
+    assert (await log.get(KEY)).events[-1].text == "Earlier Hi"
 
 
 async def test_a_long_running_call_is_answered_after_redis_was_emptied(log, deployment, start):
