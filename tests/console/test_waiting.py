@@ -56,6 +56,15 @@ async def test_a_dialog_goes_with_its_page_and_does_not_lead_away_from_the_next(
     await expect(page.locator("h1")).to_have_text("Sessions")
 
 
+async def test_a_key_pressed_while_a_session_loads_keeps_the_place_in_its_link(console, log, key):
+    await log.append_many(key, [say("One"), say("Two")])
+    async with held(console.page, "num_recent_events") as made:
+        await console.open(address=f"{console.link(key)}?at=1")
+        await made.wait()
+        await console.page.keyboard.press("[")
+    await expect(console.status).to_have_text("As of event 1")
+
+
 async def test_enter_before_a_search_is_answered_opens_its_first_match(console, log, key):
     page = console.page
     await log.create(SessionKey(key.app, key.user, "other"))

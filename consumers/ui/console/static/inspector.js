@@ -34,8 +34,8 @@ export function inspector(session, signal) {
   let restMs = LEAST_REST_MS;
 
   async function load() {
-    const isLoaded = loaded.subject === subject() && loaded.news === news();
-    if (isLoaded || session.loads === 0 || session.isGone) return;
+    if (session.loads === 0) return setChildren(body);
+    if (loaded.subject === subject() && loaded.news === news()) return;
     const start = performance.now();
     const untilLeft = AbortSignal.any([signal, leaving.signal]);
     const put = (content) => {

@@ -51,7 +51,7 @@ export function sessionPage(ids, at, context) {
     status.dataset.tone = tone;
     setText(status, text);
     setText(problem, session.status === "deleted" ? "This session was deleted." : session.problem);
-    forkButton.disabled = session.isGone || session.loads === 0;
+    forkButton.disabled = session.loads === 0;
     if (addressed !== session.at) keepAddress();
     addressed = session.at;
   });

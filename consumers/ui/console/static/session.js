@@ -15,7 +15,7 @@ export class Session extends EventTarget {
   /** `loading`, `live`, `reconnecting`, or for good `deleted` or `refused`. */
   status = "loading";
   problem = "";
-  /** Counts the times that all was loaded afresh. What was worked out before is void. */
+  /** Counts the times that all was loaded afresh, which voids what came before. 0 holds nothing. */
   loads = 0;
   seq = 0;
   /** The seq of the last event that may have changed state or artifacts. */
@@ -76,6 +76,7 @@ export class Session extends EventTarget {
 
   /** Looks at the session as it was at a seq, or with null as it is now. */
   travel(at) {
+    if (this.loads === 0) return;
     this.at = at === null ? null : Math.max(0, Math.min(at, this.seq));
     this.#request(async () => {
       const end = this.end;
@@ -162,7 +163,7 @@ export class Session extends EventTarget {
           if (!(await this.#listen())) isLoaded = false;
         }
       } catch (error) {
-        if (error.status >= 400 && error.status < 500) this.status = "refused";
+        if (error.status >= 400 && error.status < 500) this.#close("refused");
         if (this.status !== "live") this.problem = error.message;
       }
       if (this.status === "live") this.status = "reconnecting";
@@ -199,11 +200,20 @@ export class Session extends EventTarget {
     return true;
   }
 
+  /** Nothing stays in view: its buttons would act on any session that takes the id. */
+  #close(status) {
+    this.status = status;
+    this.loads = this.seq = 0;
+    this.at = this.selected = null;
+    this.frames = [];
+    this.activity = new Activity();
+  }
+
   #take(frame) {
     this.#cursor = frame.cursor;
     this.activity.add(frame);
     this.isCurrent ||= frame.seq >= this.seq;
-    if (frame.kind === "deleted") this.status = "deleted";
+    if (frame.kind === "deleted") this.#close("deleted");
     if (frame.kind !== "event" || frame.seq <= this.seq) return;
     this.seq = frame.seq;
     if (CHANGES.some((name) => frame.event.actions?.[name])) this.changedAt = frame.seq;
