@@ -139,10 +139,12 @@ async def restored(options: Options, folder: _Folder = None) -> None:
     with reading(folder or options.settings.audit) as found:
         history = open_database(options.settings.history)
     try:
-        await note_restore(history, options.settings, found)
+        erased = await note_restore(history, options.settings, found)
     finally:
         await history.close()
     if options.json:
-        print_json({"audit": str(found)})
-    else:
-        print("The audit now goes on from where history ends.")
+        print_json({"audit": str(found), "erased_again": erased})
+        return
+    if erased:
+        print(f"Erased {counted(erased, 'user')} again, whom the restore had brought back.")
+    print("The audit now goes on from where history ends.")

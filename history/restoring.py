@@ -1,11 +1,12 @@
 """What a backup must learn from the history that it replaces."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..schema.erasure import Erasure
 from . import erasures
-from .database import Transaction
+from .database import Database, Transaction
 
 
 class Inheritance(NamedTuple):
@@ -29,8 +30,18 @@ def read_users(transaction: Transaction) -> list[tuple[str, str]]:
     return list(transaction.run("users"))
 
 
-def inherit(transaction: Transaction, inheritance: Inheritance) -> None:
+async def inherit(backup: Database, inheritance: Inheritance) -> None:
     """Give a backup the counters of a later history, and erase the users that it has erased."""
+    missed = await backup.write(partial(_inherit, inheritance=inheritance))
+    # If this is cut short, a session consumer finds the erasures unfinished.
+    remains = await backup.scrub() if missed else None
+    for erasure in missed:
+        await backup.write(
+            partial(erasures.mark_done, erasure=erasure, remains=[remains] if remains else [])
+        )
+
+
+def _inherit(transaction: Transaction, inheritance: Inheritance) -> list[Erasure]:
     # Positions are about to be given out again. Cursors and consumers tell by these numbers.
     transaction.run("lift_epochs", epoch=inheritance.epoch)
     transaction.run("lift_fences", fence=inheritance.fence + 1)
@@ -46,4 +57,4 @@ def inherit(transaction: Transaction, inheritance: Inheritance) -> None:
         transaction.run("mark_user_deleted", app=erasure.app, user=user)
         erasures.remove_user(transaction, erasure)
         erasures.mark_out_of_redis(transaction, erasure)
-        erasures.mark_done(transaction, erasure, ())
+    return missed

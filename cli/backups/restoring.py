@@ -19,10 +19,11 @@ from ...consumers.audit import latest_checkpoint, verify
 from ...consumers.audit.copying import copy_audit, remove_audit
 from ...consumers.audit.disk import replace_synced, sync
 from ...consumers.audit.files import CHECKPOINT
+from ...consumers.audit.restoring import missed_erasures
 from ...consumers.audit.sink import note_restore
 from ...history.database import Database
 from ...history.migrations import migrate, open_database, read_deployment
-from ...history.restoring import inherit
+from ...history.restoring import Inheritance, inherit, read_inheritance
 from ...history.snapshots import copy_history, sqlite_file
 from ...schema import InvalidInput, TurnlogError, Unavailable
 from ...sessions import Log, Settings
@@ -30,7 +31,6 @@ from ...sessions.reporting import Progress
 from ..blocking import with_progress
 from ..embedded.folder import AlreadyRunning, claim_folder, prepare_folder, try_lock
 from ..embedded.server import redis_stopped
-from .inheritance import inheritance_of_audit, inheritance_of_history
 from .manifest import AUDIT, AUDIT_KEY, HISTORY, Manifest, damaged, read_manifest, seal
 
 PATIENCE_SECONDS = 60
@@ -179,12 +179,11 @@ async def _apply(settings: Settings, backup: Path) -> None:
     """Every step can be taken twice."""
     target, manifest = history_to_replace(settings), read_manifest(backup)
     async with _opened(target) as history:
-        inheritance = await inheritance_of_history(history, manifest)
+        inheritance = await _inheritance_of(history, manifest)
     async with _opened(backup / HISTORY) as history:
-        inheritance = inheritance or await inheritance_of_audit(settings, history, manifest)
-        await history.write(partial(inherit, inheritance=inheritance))
-        if inheritance.erasures:
-            await history.scrub()
+        if inheritance is None:
+            inheritance = Inheritance(erasures=await missed_erasures(settings.audit, history))
+        await inherit(history, inheritance)
     _remove(settings.directory / _REDIS_DATA)
     sync(settings.directory / "redis")
     await with_progress("Restoring history", partial(copy_history, backup / HISTORY, target))
@@ -194,6 +193,15 @@ async def _apply(settings: Settings, backup: Path) -> None:
     if (settings.audit / CHECKPOINT).exists():
         async with _opened(target) as history:
             await note_restore(history, settings)
+
+
+async def _inheritance_of(history: Database, manifest: Manifest) -> Inheritance | None:
+    """None if the history is of another deployment, or too damaged to say."""
+    with suppress(TurnlogError):
+        found = await read_deployment(history)
+        if found and found.id == manifest.deployment:
+            return await history.read(read_inheritance)
+    return None
 
 
 def _restore_audit(

@@ -16,11 +16,13 @@ from ...history import erasures
 from ...history.database import Database
 from ...history.migrations import read_deployment
 from ...history.positions import AUDIT_CONSUMER, read_ends, read_positions
+from ...history.restoring import Inheritance, inherit
 from ...schema import InvalidInput, LeaseLost, Unavailable
 from ...schema.record import RawRecord
 from ...sessions import Log, Settings
 from ..sink import run_sink
 from .folder import Folder
+from .restoring import missed_erasures
 from .signatures import key_path
 from .writer import FILE_BYTES, Writer
 
@@ -79,14 +81,15 @@ async def _stand_by(log: Log, sink: "_AuditSink") -> None:
 
 async def note_restore(
     history: Database, settings: Settings, directory: str | os.PathLike[str] | None = None
-) -> None:
+) -> int:
     """Chain that history was restored from a backup, so that the audit goes on from where it is.
 
+    The users that were erased since the backup are erased again. Returns how many there were.
     No sink may be running. Raises `Misconfigured` if the audit is of another deployment.
     """
     sink = _AuditSink(history, settings, directory, FILE_BYTES)
     try:
-        await sink.note_restore()
+        return await sink.note_restore()
     finally:
         await sink.close()
 
@@ -141,12 +144,15 @@ class _AuditSink:
         if await self._history.read(erasures.read_unaudited):
             raise LeaseLost("An erasure has fenced the sink, which resumes with it.")
 
-    async def note_restore(self) -> None:
+    async def note_restore(self) -> int:
         await self._read_files()
+        missed = await missed_erasures(self.path, self._history)
+        await inherit(self._history, Inheritance(erasures=missed))
         await self._resume({})
         stored = (await self._history.read(read_positions)).get(AUDIT_CONSUMER, {})
         ends = await self._history.read(read_ends)
         await self._run(lambda: self._writer.note_restore(stored, ends))
+        return sum(bool(erasure.user) for erasure in missed)
 
     async def _read_files(self) -> None:
         if not (deployment := await read_deployment(self._history)):

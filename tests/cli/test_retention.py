@@ -328,6 +328,29 @@ async def test_the_audit_goes_on_after_history_was_restored_by_other_means(shell
     assert (report.ok, report.records, len(report.restores)) == (True, 3, 1)
 
 
+async def test_a_history_restored_by_other_means_loses_the_users_erased_since(shell, data, saved):
+    up = await start(shell)
+    async with connect(directory=data) as log:
+        erased = [(await erase(log, key.app, key.user)).erasure.id for key in (ANN, BOB)]
+    await up.stop()
+    for path in data.glob("history.db*"):
+        path.unlink()
+    shutil.rmtree(data / "redis")
+    shutil.copy(saved / "history.db", data)
+
+    assert (await shell.run("audit", "restored", "--json")).json["erased_again"] == 1
+    assert not files_with(data, '"ann"')
+    up = await start(shell)
+    async with connect(directory=data) as log:
+        assert [each.id for each in await erasures(log)] == erased
+        await log.create(BOB)
+        await caught_up(log, "audit")
+    await up.stop()
+    # The user who came back is no longer the one who was erased.
+    assert (await shell.run("audit", "restored", "--json")).json["erased_again"] == 0
+    assert verify(data / "audit").ok
+
+
 async def test_up_in_the_user_s_own_folder_keeps_its_mode_and_hides_only_its_own_files(shell):
     shell.folder.chmod(0o755)
     mine = {path.name for path in shell.folder.iterdir()} | {"command-1.out", "command-1.err"}
