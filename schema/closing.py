@@ -13,6 +13,12 @@ UNKNOWN_OUTCOME = {
 }
 
 
+def closes_answer(event: Event, chunk_id: str | None) -> bool:
+    """Whether an event stands for the chunks that its speaker has streamed."""
+    # Not every producer gives an answer the id of its chunks.
+    return event.id == chunk_id or bool(event.parts and not event.tool_results())
+
+
 class LooseEnds:
     """Takes a run's events and chunks in order, and keeps only what they leave unfinished."""
 
@@ -25,8 +31,7 @@ class LooseEnds:
         if not event.partial:
             self._calls.add(event)
             chunks = self._answers.get(speaker)
-            # Not every producer gives an answer the id of its chunks.
-            if chunks and (event.id == chunks[-1].id or (event.parts and not event.tool_results())):
+            if chunks and closes_answer(event, chunks[-1].id):
                 del self._answers[speaker]
         elif event.tool_progress_stream() is None:
             self._answers.setdefault(speaker, []).append(event)

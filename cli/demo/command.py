@@ -14,7 +14,7 @@ import typer
 
 from ...producers import Worker
 from ...schema import SessionKey
-from ...schema.record import Cursor, RawRecord
+from ...schema.record import RawRecord
 from ...sessions import Log, Settings
 from ..api_key import ApiKey
 from ..lifetime import running, until_signalled
@@ -89,7 +89,7 @@ class _Printed:
 
 async def _perform(log: Log, key: SessionKey, scene: Scene, printed: _Printed) -> None:
     await play(log, key, scene)
-    end = Cursor.parse((await log.get(key, num_recent_events=0)).cursor)
+    end = (await log.get(key, num_recent_events=0)).place
     with anyio.move_on_after(_CATCH_UP_SECONDS):
         while printed.positions[key] < end.position:
             await anyio.sleep(_POLL_SECONDS)

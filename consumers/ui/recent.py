@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from ...schema import Record, SessionNotFound
 from ...schema.codec import encode
-from ...schema.record import Cursor
 from ...sessions import Log, Session
 
 T = TypeVar("T")
@@ -19,7 +18,7 @@ async def read_recent(
 
     Only the last that fit `size` bytes are kept, but always one.
     """
-    count, incarnation = min(count, session.seq), Cursor.parse(session.cursor).incarnation
+    count, incarnation = min(count, session.seq), session.place.incarnation
     kept: deque[tuple[T, int]] = deque()
     is_whole = True
     async for record in log.records(session.key, first_seq=session.seq - count + 1, limit=count):

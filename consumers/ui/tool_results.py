@@ -13,7 +13,6 @@ import anyio
 from ...bus.appends import Guard
 from ...schema import Conflict, Event, Record, Run, RunNotFound, SessionKey, open_calls
 from ...schema.draft import REPEAT_WINDOW, draft_event, queued_run
-from ...schema.record import Cursor
 from ...schema.run import IfBusy
 from ...sessions import Log, Session
 from .access import Forbidden
@@ -35,8 +34,8 @@ async def append_results(
                 raise Conflict(expect, head.seq)
             await _check(log, head, new)
         # The seq would not do: a run that brings the same result leaves it as it is.
-        at = Cursor.parse(head.cursor)
-        guard = Guard(seq=at.seq, position=at.position, epoch=at.epoch)
+        at = head.place
+        guard = Guard(seq=at.seq, position=at.position, epoch=at.epoch, insists=expect is None)
         return await client.appender.append(key, drafts, guard)
 
     return await (_retrying(attempt) if expect is None else attempt())

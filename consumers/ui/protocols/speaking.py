@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from ....schema import Event, Record
+from ....schema.closing import closes_answer
 from .updates import Retracted, Said, Speech, SpeechEnded, SpeechKind, Update
 
 _KINDS: tuple[SpeechKind, ...] = get_args(SpeechKind)
@@ -32,8 +33,7 @@ class Answer:
                 yield from self._say("text", part.text)
 
     def is_closed_by(self, event: Event) -> bool:
-        # Not every producer gives an answer the id of its chunks.
-        return event.id == self._chunk_id or bool(event.parts and not event.tool_results())
+        return closes_answer(event, self._chunk_id)
 
     def close(self, event: Event) -> Iterator[Update]:
         """Say what the chunks left out. If they said something else, take that back."""

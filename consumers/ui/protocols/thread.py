@@ -81,7 +81,7 @@ class Thread:
         hidden = [each for each in recent if id(each.event) not in active]
         return cls(
             call,
-            Cursor.parse(session.cursor),
+            session.place,
             state,
             records,
             queued,
