@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from .collector import decode_undisturbed
 from .errors import InvalidInput, LimitExceeded
 from .timestamp import Timestamp
 
@@ -78,7 +79,7 @@ class Normalizer(Generic[T]):
                 )
             check_nesting(data)
             # Structs check no types when they are built, so this is where a wrong one shows.
-            return self._decode(data)
+            return decode_undisturbed(self._decode, data)
         except RecursionError as error:
             raise _too_deep() from error
         except InvalidInput:

@@ -1,12 +1,12 @@
 """Loading a session, as it is or as it was: its state, and a window of its events."""
 
-import gc
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from ..schema import Record, SessionKey, Timestamp, Unavailable
+from ..schema.collector import collector_paused
 from ..schema.head import PAGE_RECORDS
 from ..schema.record import RawRecord, decode_record
 from .client import Client
@@ -100,21 +100,6 @@ async def _window(
     if first > snapshot.head.seq or count == 0:
         return window
     async for page in reader.pages(snapshot.key, snapshot.span(first)):
-        with _collector_paused():
+        with collector_paused():
             window += [each for each in map(decode, page) if each is not None]
     return window[-count:] if count else window
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A page makes thousands of objects and no cycle. Left on, the collector would take them for
-    growth, and walk the whole heap on every third load.
-    """
-    # Found off, it is left alone: the thread that paused it may be turning it on just now.
-    if was_on := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

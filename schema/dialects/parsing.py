@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ..codec import MAX_NESTING, check_nesting
+from ..collector import decode_undisturbed
 from ..errors import InvalidInput, LimitExceeded
 
 _decode = msgspec.json.Decoder().decode
@@ -21,7 +22,7 @@ def parse_json(data: bytes | str, *, wrapping: int = 0) -> Any:
     data = as_bytes(data)
     try:
         try:
-            value = _decode(data)
+            value = decode_undisturbed(_decode, data)
         except ValueError:
             value = _decode(data := _from_what_python_writes(data))
     except RecursionError as error:
