@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import json
 import random
+import statistics
 from contextlib import asynccontextmanager
 
 import httpx
@@ -28,6 +29,7 @@ from .report import Row
 from .viewers import API_KEY, session_path, turnlog_gateway
 
 SESSIONS, SAMPLED_SESSIONS = 10_000, 2_000
+ROUNDS = 3
 
 _AT_ONCE = 500
 _CREDENTIAL = {"Authorization": f"Bearer {API_KEY}"}
@@ -142,6 +144,10 @@ async def _cold_costs(count):
         }
 
 
+def _medians(rounds):
+    return {work: statistics.median(costs[work] for costs in rounds) for work in rounds[0]}
+
+
 def _rows(name, size, unit, small, large):
     return [
         Row(
@@ -158,9 +164,11 @@ async def measure():
     rows = []
     async with _interfaces() as ways:
         for each in INPUTS:
-            small = await _session_costs(ways, each, each.size, 10)
-            large = await _session_costs(ways, each, each.size * 10, 1)
-            rows += _rows(each.name, each.size, each.unit, small, large)
+            small, large = [], []
+            for _ in range(ROUNDS):
+                small.append(await _session_costs(ways, each, each.size, 10))
+                large.append(await _session_costs(ways, each, each.size * 10, 1))
+            rows += _rows(each.name, each.size, each.unit, _medians(small), _medians(large))
     async with _interfaces() as ways:
         costs = [await _one_user_costs(ways, count) for count in (SESSIONS, SESSIONS * 10)]
         rows += _rows("One user's sessions", SESSIONS, "sessions", *costs)
