@@ -183,8 +183,9 @@ def _tie_chunks_to_events(appends: Sequence[Append]) -> None:
     for append in reversed(appends):
         items, _, options, kind, fingerprints = append.request[:5]
         if kind == "chunk" and items == 1:
-            if known_by := next_event.get(append.keys.head):
-                options.batch = known_by.partition(" ")[0]
+            # A tie from an earlier flush must go: that event may have passed while this was held.
+            known_by = next_event.get(append.keys.head)
+            options.batch = known_by.partition(" ")[0] if known_by else None
         elif known_by := fingerprints or (options and options.batch):
             next_event[append.keys.head] = known_by
 
@@ -218,8 +219,7 @@ class Writer:
     async def send(self, appends: Sequence[Append], *, again: bool = False) -> Flushed:
         """Write a flush. Pass `again` when it is the last one, whose reply never came."""
         self._serial += not again
-        if len(appends) > 1:
-            _tie_chunks_to_events(appends)
+        _tie_chunks_to_events(appends)
         groups: dict[int, list[int]] = {}
         for index, append in enumerate(appends):
             groups.setdefault(append.keys.partition, []).append(index)

@@ -67,3 +67,15 @@ async def test_tries_end_in_a_conflict_once_they_have_outlasted_the_timeout():
     with pytest.raises(Conflict, match="kept getting there first"):
         for _ in range(1000):
             await contention.lost(Conflict(1, 2))
+
+
+async def test_a_chunk_that_is_put_off_is_not_lost_to_an_event_that_insists(log):
+    created = await log.create(KEY)
+    appender = (await log.connections.client()).appender
+    with pytest.raises(Conflict):
+        await appender.append(KEY, [draft_event(say("lost"))], Guard(seq=7, insists=True))
+    await log.stream(KEY, chunk("piece"))
+    await appender.append(KEY, [draft_event(say("aside"))], Guard(seq=0, insists=True))
+    await log.append(KEY, say("whole"))
+    async with log.follow(KEY, after=created.cursor) as feed:
+        assert "piece" in [(await anext(feed)).event.text for _ in range(2)]
