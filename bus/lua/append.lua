@@ -283,8 +283,11 @@ local function run_append(first, last, body, options)
     repeats, last_repeat, last_new, all_new = find_repeats(first, last)
   end
   if guard and (last_new > 0 or guard[8][1]) and not passes(guard) then
-    if guard[9] then
+    -- If the session itself has not moved since the read, holding it would help nobody.
+    if guard[9] and tonumber(position) > (guard[6] or 0) then
       call('HSET', head, 'held', int(now_ms + HOLD_MS))
+    elseif found[3] then
+      ended_holds[#ended_holds + 1] = head
     end
     return outcome('moved')
   elseif found[3] then

@@ -8,7 +8,7 @@ import pytest
 from support.events import KEY, chunk, say, setting
 from support.waiting import eventually
 from turnlog.bus.appends import Guard
-from turnlog.schema import Conflict
+from turnlog.schema import Conflict, SessionKey
 from turnlog.schema.draft import draft_event
 from turnlog.sessions.contention import Contention
 
@@ -79,3 +79,24 @@ async def test_a_chunk_that_is_put_off_is_not_lost_to_an_event_that_insists(log)
     await log.append(KEY, say("whole"))
     async with log.follow(KEY, after=created.cursor) as feed:
         assert "piece" in [(await anext(feed)).event.text for _ in range(2)]
+
+
+async def test_an_update_that_loses_to_another_session_holds_up_nobody_in_its_own(log, deployment):
+    other = SessionKey(KEY.app, KEY.user, "other")
+    await log.create(KEY)
+    await log.create(other)
+    client = await log.connections.client()
+    names = client.link.bus.keys(KEY)
+
+    async def is_held_after_losing_to(*writers):
+        read = await client.reader.session(KEY, with_state=True)
+        for key in writers:
+            await log.append(key, setting({"user:visits": 1}))
+        guard = Guard(overlays=(names.user_overlay,), since=read.position, insists=True)
+        with pytest.raises(Conflict):
+            await client.appender.append(KEY, [draft_event(say("lost"))], guard)
+        return deployment.redis.client.hexists(names.head, "held")
+
+    assert not await is_held_after_losing_to(other)
+    assert await is_held_after_losing_to(KEY, other)
+    assert not await is_held_after_losing_to(other)
