@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ..schema import Timestamp
 from ..schema.erasure import Erasure
+from ..schema.record import decode_record
 from . import erasures
 from .database import Database, Transaction
 
@@ -28,6 +30,13 @@ def read_inheritance(transaction: Transaction) -> Inheritance:
 def read_users(transaction: Transaction) -> list[tuple[str, str]]:
     """Each app and user that has left anything."""
     return list(transaction.run("users"))
+
+
+def has_written_since(transaction: Transaction, erasure: Erasure) -> bool:
+    """Whether a live session of the erasure's user has a record from after it was asked for."""
+    rows = transaction.run("last_record_of_user", app=erasure.app, user=erasure.user)
+    requested_us = Timestamp.parse(erasure.requested_at).ns // 1000
+    return any(decode_record(data).appended_us > requested_us for (data,) in rows)
 
 
 async def inherit(backup: Database, inheritance: Inheritance) -> None:

@@ -152,7 +152,7 @@ class _AuditSink:
         stored = (await self._history.read(read_positions)).get(AUDIT_CONSUMER, {})
         ends = await self._history.read(read_ends)
         await self._run(lambda: self._writer.note_restore(stored, ends))
-        return sum(bool(erasure.user) for erasure in missed)
+        return len({(erasure.app, erasure.user) for erasure in missed if erasure.user})
 
     async def _read_files(self) -> None:
         if not (deployment := await read_deployment(self._history)):

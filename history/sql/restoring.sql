@@ -14,3 +14,10 @@ SELECT app, user_id FROM turnlog_sessions UNION SELECT app, user_id FROM turnlog
 
 -- name: mark_user_deleted
 UPDATE turnlog_sessions SET deleted = id WHERE app = :app AND user_id = :user AND deleted = 0
+
+-- name: last_record_of_user
+SELECT data FROM turnlog_records WHERE id = (
+    SELECT MAX(id) FROM turnlog_records WHERE session_id IN (
+        SELECT id FROM turnlog_sessions WHERE app = :app AND user_id = :user AND deleted = 0
+    )
+)

@@ -351,6 +351,38 @@ async def test_a_history_restored_by_other_means_loses_the_users_erased_since(sh
     assert verify(data / "audit").ok
 
 
+async def test_a_user_who_has_written_to_the_restored_history_is_named_and_kept(shell, data, saved):
+    up = await start(shell)
+    async with connect(directory=data) as log:
+        await erase(log, ANN.app, ANN.user)
+    await up.stop()
+    await restoring.restore_backup(Settings(directory=shell.folder / "new"), saved, replace=True)
+    up = await start(shell, "--dir", "new")
+    async with connect(directory=shell.folder / "new") as log:
+        await log.append(ANN, say("Came back"))
+        await caught_up(log)
+    await up.stop()
+    history = f"sqlite:///{shell.folder}/new/history.db"
+
+    restored = await shell.run("audit", "restored", "--history", history, "--json")
+    assert restored.json["erased_again"] == 0
+    assert "'shop'/'ann'" in restored.err and "turnlog erase" in restored.err
+    assert files_with(shell.folder / "new", "Came back") >= {"history.db"}
+
+
+async def test_an_erasure_outlives_the_restore_of_a_backup_from_before_its_user(shell, data, saved):
+    up = await start(shell)
+    async with connect(directory=data) as log:
+        await take_backup(log.settings, shell.folder / "later")
+        await erase(log, BOB.app, BOB.user)
+    await up.stop()
+    (data / "history.db").write_bytes(os.urandom(10_000))
+    for backup in (saved, shell.folder / "later"):
+        await restoring.restore_backup(Settings(directory=data), backup, replace=True)
+        assert not files_with(data, '"bob"')
+    assert verify(data / "audit").ok
+
+
 async def test_up_in_the_user_s_own_folder_keeps_its_mode_and_hides_only_its_own_files(shell):
     shell.folder.chmod(0o755)
     mine = {path.name for path in shell.folder.iterdir()} | {"command-1.out", "command-1.err"}
