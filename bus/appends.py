@@ -101,10 +101,11 @@ class Flushed(NamedTuple):
 class Append:
     """Drafts of one session, encoded for the bus, to be written together or not at all."""
 
-    __slots__ = ("app_writes", "bodies", "declared", "keys", "request", "size")
+    __slots__ = ("app_writes", "bodies", "declared", "insists", "keys", "request", "size")
 
     def __init__(self, keys: SessionKeys, drafts: Sequence[Draft], guard: Guard | None) -> None:
         self.keys = keys
+        self.insists = guard is not None and guard.insists
         self.declared: tuple[str, ...] = guard.overlays + guard.running[:1] if guard else ()
         """The keys that the request names, beside the head."""
         self.app_writes: dict[int, _More] = {}

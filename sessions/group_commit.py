@@ -156,6 +156,9 @@ class GroupCommit:
             elif not queued.future.done():
                 queued.future.set_result(Receipt(outcome, flushed.appended_us, durable))
         self._queue.extendleft(reversed(again))
+        if any(queued.held for queued in again):
+            # Enough of them to fill a flush would keep out the append that they wait for.
+            self._queue = deque(sorted(self._queue, key=lambda each: not each.append.insists))
         meters.flushes += 1
         meters.appends += len(batch) - len(again)
 

@@ -10,6 +10,7 @@ from support.waiting import eventually
 from turnlog.bus.appends import Guard
 from turnlog.schema import Conflict, SessionKey
 from turnlog.schema.draft import draft_event
+from turnlog.sessions import group_commit
 from turnlog.sessions.contention import Contention
 
 
@@ -49,6 +50,26 @@ async def test_side_writers_in_tight_loops_starve_nobody(log, deployment, step):
     assert await progress() < 1000
 
 
+async def hold_for_long(log, deployment):
+    """Hold the session until an append insists, however slow the machine is."""
+    client = await log.connections.client()
+    deployment.redis.client.hset(client.link.bus.keys(KEY).head, "held", 2**50)
+    return client.appender
+
+
+async def test_held_appends_that_fill_a_flush_let_the_one_that_insists_pass(
+    log, deployment, monkeypatch
+):
+    monkeypatch.setattr(group_commit, "FLUSH_APPENDS", 2)
+    await log.create(KEY)
+    appender = await hold_for_long(log, deployment)
+    await asyncio.gather(
+        *(log.append(KEY, say(text)) for text in "abc"),
+        appender.append(KEY, [draft_event(say("first"))], Guard(seq=0, insists=True)),
+    )
+    assert [event.text for event in (await log.get(KEY)).events] == ["first", "a", "b", "c"]
+
+
 async def test_a_hold_that_is_abandoned_lapses_and_keeps_the_others_in_order(log):
     created = await log.create(KEY)
     appender = (await log.connections.client()).appender
@@ -69,11 +90,9 @@ async def test_tries_end_in_a_conflict_once_they_have_outlasted_the_timeout():
             await contention.lost(Conflict(1, 2))
 
 
-async def test_a_chunk_that_is_put_off_is_not_lost_to_an_event_that_insists(log):
+async def test_a_chunk_that_is_put_off_is_not_lost_to_an_event_that_insists(log, deployment):
     created = await log.create(KEY)
-    appender = (await log.connections.client()).appender
-    with pytest.raises(Conflict):
-        await appender.append(KEY, [draft_event(say("lost"))], Guard(seq=7, insists=True))
+    appender = await hold_for_long(log, deployment)
     await log.stream(KEY, chunk("piece"))
     await appender.append(KEY, [draft_event(say("aside"))], Guard(seq=0, insists=True))
     await log.append(KEY, say("whole"))
