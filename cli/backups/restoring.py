@@ -19,7 +19,7 @@ from ...consumers.audit import latest_checkpoint, verify
 from ...consumers.audit.copying import copy_audit, remove_audit
 from ...consumers.audit.disk import replace_synced, sync
 from ...consumers.audit.files import CHECKPOINT
-from ...consumers.audit.restoring import find_owners, missed_erasures
+from ...consumers.audit.restoring import noted_erasures, with_owners
 from ...consumers.audit.sink import note_restore
 from ...history.database import Database
 from ...history.migrations import migrate, open_database, read_deployment
@@ -180,16 +180,13 @@ async def _apply(settings: Settings, backup: Path) -> None:
     target, manifest = history_to_replace(settings), read_manifest(backup)
     async with _opened(target) as history:
         inheritance = await _inheritance_of(history, manifest)
+    if inheritance is None:
+        inheritance = Inheritance(
+            erasures=await noted_erasures(settings.audit, manifest.deployment)
+        )
     async with _opened(backup / HISTORY) as history:
-        if inheritance is None:
-            inheritance = Inheritance(erasures=await missed_erasures(settings.audit, history))
-        elif nameless := [each for each in inheritance.erasures if not each.app]:
-            # An earlier restore took these from the audit, and its backup lacked their users.
-            named = [each for each in inheritance.erasures if each.app]
-            inheritance = inheritance._replace(
-                erasures=named + await find_owners(nameless, history)
-            )
-        await inherit(history, inheritance)
+        erasures = await with_owners(inheritance.erasures, history)
+        await inherit(history, inheritance._replace(erasures=erasures))
     _remove(settings.directory / _REDIS_DATA)
     sync(settings.directory / "redis")
     await with_progress("Restoring history", partial(copy_history, backup / HISTORY, target))

@@ -19,26 +19,25 @@ from .erasing import read_erasure_notes
 logger = logging.getLogger("turnlog")
 
 
-async def missed_erasures(folder: Path, history: Database) -> list[Erasure]:
-    """One of a user whom the history lacks has no app or user, since the audit names neither."""
-    if not (deployment := await read_deployment(history)):
-        return []
-    notes = await anyio.to_thread.run_sync(read_erasure_notes, folder, deployment.id)
-    nameless = [Erasure(note.id, "", "", note.subject, 0, note.requested_at) for note in notes]
-    return await find_owners(nameless, history)
+async def noted_erasures(folder: Path, deployment: str) -> list[Erasure]:
+    """They have no app or user, since the audit names neither."""
+    notes = await anyio.to_thread.run_sync(read_erasure_notes, folder, deployment)
+    return [Erasure(note.id, "", "", note.subject, 0, note.requested_at) for note in notes]
 
 
-async def find_owners(nameless: Sequence[Erasure], history: Database) -> list[Erasure]:
-    """Those that the history does not know, each with its app and user if the history has them.
+async def with_owners(erasures: Sequence[Erasure], history: Database) -> list[Erasure]:
+    """Give those that came from the audit their app and user, if the history has them.
 
-    One is left out if its user has written since, for it would take that too.
+    Such a one is left out if the history knows it; or if its user has written since, for it
+    would take that too.
     """
     deployment = await read_deployment(history)
     known = {each.id for each in await history.read(read_erasures)}
-    unknown = [each for each in nameless if each.id not in known]
+    missed = [each for each in erasures if each.app]
+    unknown = [each for each in erasures if not each.app and each.id not in known]
     if not (deployment and unknown):
-        return []
-    users, missed = await history.read(read_users), []
+        return missed
+    users = await history.read(read_users)
     for erasure in unknown:
         app, user = next((owner for owner in users if erasure.is_of(*owner)), ("", ""))
         partition = partition_of(deployment.partitions, app, user)

@@ -14,7 +14,7 @@ from anyio.abc import TaskStatus
 
 from ...history import erasures
 from ...history.database import Database
-from ...history.migrations import read_deployment
+from ...history.migrations import Deployment, read_deployment
 from ...history.positions import AUDIT_CONSUMER, read_ends, read_positions
 from ...history.restoring import Inheritance, inherit
 from ...schema import InvalidInput, LeaseLost, Unavailable
@@ -22,7 +22,7 @@ from ...schema.record import RawRecord
 from ...sessions import Log, Settings
 from ..sink import run_sink
 from .folder import Folder
-from .restoring import missed_erasures
+from .restoring import noted_erasures, with_owners
 from .signatures import key_path
 from .writer import FILE_BYTES, Writer
 
@@ -145,8 +145,8 @@ class _AuditSink:
             raise LeaseLost("An erasure has fenced the sink, which resumes with it.")
 
     async def note_restore(self) -> int:
-        await self._read_files()
-        missed = await missed_erasures(self.path, self._history)
+        deployment = await self._read_files()
+        missed = await with_owners(await noted_erasures(self.path, deployment.id), self._history)
         await inherit(self._history, Inheritance(erasures=missed))
         await self._resume({})
         stored = (await self._history.read(read_positions)).get(AUDIT_CONSUMER, {})
@@ -154,12 +154,13 @@ class _AuditSink:
         await self._run(lambda: self._writer.note_restore(stored, ends))
         return len({(erasure.app, erasure.user) for erasure in missed if erasure.user})
 
-    async def _read_files(self) -> None:
+    async def _read_files(self) -> Deployment:
         if not (deployment := await read_deployment(self._history)):
             raise InvalidInput(f"There is no history at {self._history.name}.")
         self._writer = await self._run(
             lambda: Writer(self._folder, deployment, self._key_file, self._file_bytes)
         )
+        return deployment
 
     async def _resume(self, stored: Mapping[int, int]) -> None:
         whole = await self._run(lambda: self._writer.resume(stored))
